@@ -1,0 +1,146 @@
+use std::sync::Arc;
+
+use super::{Binary, Elementwise, Extern, Function, Layout, Shape, Tensor, Type};
+
+/// The primitives. Each comment gives the operands in order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Op {
+    Const(Tensor),
+    /// Operands of one shape; broadcasting is an explicit `View`.
+    Map(Elementwise),
+    /// `(x)`: the elements that the layout picks from `x`, flattened. It moves no data.
+    View(Layout),
+    /// `(base, x)`: `base` with each element of `x` added at its position in the layout. The transpose of `View`.
+    Spread(Layout),
+    /// `(parts...)`.
+    Concat {
+        axis: usize,
+    },
+    /// `(scalars...)`, in row-major order.
+    Pack(Shape),
+    /// `(x)`, losing the axis. Over no elements it gives the identity of the reduction.
+    Reduce {
+        kind: Reduction,
+        axis: usize,
+    },
+    /// `(x)`: running sums that include the element itself.
+    CumSum {
+        axis: usize,
+        reverse: bool,
+    },
+    /// `(x)`: the indices that sort the last axis. Stable, with NaN as the greatest.
+    ArgSort {
+        descending: bool,
+    },
+    /// `([m, k], [k, n])` or `([batch, m, k], [batch, k, n])`. `scaled` multiplies as [`Binary::Scale`].
+    MatMul {
+        scaled: bool,
+    },
+    /// `(a[n, n], b[n, k])` in f64: `a⁻¹b` by LU with partial pivoting; all NaN where a pivot is zero.
+    Solve,
+    /// `(data[n, row...], indices[at...])` gives `[at..., row...]`. Indices are clamped, so guard them first.
+    Gather,
+    /// `(data[n, row...], indices[at...], updates[at..., row...])`, applied in order. Indices are clamped.
+    Scatter(Combine),
+    /// `(x, ok)`: `x`, or a fault with this message unless all of `ok` is true. Dropped if unused.
+    Guard(Arc<str>),
+    Extern(Extern),
+    /// `(condition, operands...)`. Both branches take all the operands; the first runs when true.
+    If {
+        branches: [Function; 2],
+        placement: Placement,
+    },
+    /// `(trips, go, carried..., captured...)` gives the last carried values.
+    /// While `go` holds and `i < trips`: `(go, carried...) = body(i, carried..., captured...)`.
+    Loop {
+        body: Function,
+        placement: Placement,
+    },
+    /// `(guess[n], captured...)` gives the `z` at which `residual(z, captured...)` is zero.
+    Root {
+        residual: Function,
+        options: Arc<RootOptions>,
+    },
+    /// `(tape, values...)`: a new tape with one more record. The old tape stays valid.
+    Push,
+    /// `(tape)` gives `(older tape, values...)`. The empty tape gives itself and zeros.
+    Pop(Arc<[Type]>),
+    /// `(a, b)`: the tape whose records are the sums of theirs.
+    AddTapes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Min,
+    Max,
+}
+
+/// How a scatter joins an update with what is there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Combine {
+    Set,
+    With(Reduction),
+}
+
+/// Who takes a region's decisions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub enum Placement {
+    /// Native branches inside the program.
+    #[default]
+    Fused,
+    /// The host, which runs each body as a program of its own.
+    Host,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RootOptions {
+    /// The fault to report when no root is found.
+    pub failure: String,
+    /// Bound on each element of the residual or of the Newton step, relative to `max(1, |z|)`.
+    pub tolerance: f64,
+    pub max_iterations: u32,
+    /// The residual is `g(z) - z`, so `z = g(z)` is iterated where Newton's method makes no progress.
+    pub fixed_point: bool,
+}
+
+impl Eq for RootOptions {}
+
+impl std::hash::Hash for RootOptions {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.failure.hash(state);
+    }
+}
+
+impl Reduction {
+    pub fn binary(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Accumulate,
+            Self::Prod => Binary::Mul,
+            Self::Min => Binary::Min,
+            Self::Max => Binary::Max,
+        }
+    }
+
+    /// Converting it to an integer saturates, which gives the integers' identity.
+    pub fn identity(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Prod => 1.0,
+            Self::Min => f64::INFINITY,
+            Self::Max => f64::NEG_INFINITY,
+        }
+    }
+}
+
+impl Op {
+    /// The functions nested in this operation.
+    pub fn bodies(&self) -> &[Function] {
+        match self {
+            Self::If { branches, .. } => branches,
+            Self::Loop { body, .. } | Self::Root { residual: body, .. } => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+}

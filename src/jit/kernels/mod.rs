@@ -1,0 +1,1 @@
+//! Tensor loops that compiled code calls.

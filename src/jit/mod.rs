@@ -1,0 +1,19 @@
+//! The compiler. It knows nothing of ONNX, Python or simulation.
+//!
+//! ```text
+//! Builder ──▶ Function ──▶ ad (Function to Function) ──▶ opt ──▶ codegen ──▶ Program
+//!                 └──▶ interp (the oracle for all of them)          └── calls kernels
+//! ```
+
+pub mod builder;
+pub mod codegen;
+mod error;
+pub mod interp;
+pub mod ir;
+pub mod kernels;
+pub mod math;
+
+pub use builder::{Builder, Limits, Region};
+pub use codegen::{Program, Workspace};
+pub use error::{Error, Fault, Result};
+pub use ir::*;

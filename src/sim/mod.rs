@@ -1,0 +1,1 @@
+//! Runs compiled diagrams. It knows programs, and neither blocks nor ONNX.
