@@ -1,0 +1,19 @@
+"""The exceptions of the public API."""
+
+
+class ModelError(ValueError):
+    """A model file cannot be used."""
+
+    __module__ = "fastsim"
+
+
+class TraceError(TypeError):
+    """A function cannot be compiled, and no fallback applies."""
+
+    __module__ = "fastsim"
+
+
+class SimulationError(RuntimeError):
+    """Something failed while compiled code was running."""
+
+    __module__ = "fastsim"

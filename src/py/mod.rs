@@ -1,0 +1,21 @@
+//! The `fastsim._native` module: the only code that knows PyO3. `_native.pyi` documents it.
+
+mod arrays;
+mod builder;
+mod callback;
+mod errors;
+mod function;
+mod program;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
+    module.add_class::<builder::PyBuilder>()?;
+    module.add_class::<builder::PyRegion>()?;
+    module.add_class::<function::PyFunction>()?;
+    module.add_class::<program::FastCall>()?;
+    module.add_class::<program::PyProgram>()?;
+    Ok(())
+}
