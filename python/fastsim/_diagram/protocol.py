@@ -1,0 +1,161 @@
+"""The private protocol that built-in blocks are written in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+
+# A traced array, a NumPy array, a number, a Parameter, or a list of those.
+Value: TypeAlias = Any
+# New values of some states, by name.
+Updates: TypeAlias = dict[str, Value]
+# Which crossings of zero count. "level" fires whenever the value is positive, at the start of a run too,
+# so its action must make the value negative or zero.
+Direction: TypeAlias = Literal["up", "down", "both", "level"]
+
+
+@dataclass(frozen=True, eq=False)
+class Every:
+    """The times `start + k * period` for k = 0, 1, ... up to `end`. A period that is not positive is refused."""
+
+    period: Value
+    start: Value = 0.0
+    end: Value = None
+
+
+@dataclass(frozen=True, eq=False)
+class At:
+    """The given times, in any order."""
+
+    times: Value
+
+
+Clock: TypeAlias = Every | At
+
+
+class Now(Protocol):
+    """What a block's functions see. Every value is traced and float64."""
+
+    @property
+    def t(self) -> Value:
+        """The time, a scalar."""
+
+    @property
+    def u(self) -> Value:
+        """The inputs, a vector of at least one element."""
+
+    @property
+    def dt(self) -> Value:
+        """In `_stepped` only: the step just taken, or the simulation's `dt` at the first sample."""
+
+    @property
+    def t_piece(self) -> Value:
+        """A time well inside the current interval between the block's `_edges`, constant during a step.
+
+        Choose the piece of a waveform by this and compute within the piece from `t`. Then a step that ends on
+        an edge sees the old piece throughout, and whatever happens at the edge sees the new one.
+        """
+
+    def __getattr__(self, name: str) -> Value:
+        """The state of that name, in the shape that `_start` gave it. `s.x` is always a vector."""
+
+    def call(self, function: Callable[..., Any], *args: Value, width: int | None = None) -> Value:
+        """A user's callable, its result flattened to a vector.
+
+        It is compiled if it can be, and otherwise runs as a Python callback, with one warning. Pass the user's own
+        object and not a wrapper. A result that does not have `width` elements is an error naming the block.
+        In `_tick`, a callback runs exactly once per tick.
+        """
+
+    def solve(self, name: str, residual: Callable[[Value], Value], tolerance: float = 1e-10) -> Value:
+        """The vector `z` at which `residual(z)` is zero, by Newton's method.
+
+        The state `name` is the first guess, and takes the solution after each accepted step. Ask for the same
+        solution in `_output` and `_rate` freely: it is computed once.
+        """
+
+    def past(self, t: Value) -> Value:
+        """The inputs at an earlier time, within `_history` of now, interpolated between accepted steps.
+
+        They are zero before the first sample, and the newest sample after the last. This is no feedthrough.
+        """
+
+
+class Definition:
+    """A block as pure functions over explicit state. Override only what the block has.
+
+    The functions are traced, with `s` a `Now`, so they are written in NumPy (`np.where`, never `if` on a signal;
+    `np.stack` or a plain list, not `np.array`), and have no side effects. `self` is the block: branch on its
+    ordinary attributes freely. Feedthrough is read from what the outputs depend on, port by port.
+
+    **Parameters.** Assigning a public attribute, or changing an array or list held in one, compiles the diagram
+    again and keeps every state whose shape is unchanged. The attributes named in `_tunable` are run-time values
+    instead: they read as traced float64 values while tracing, assigning one costs no compilation, and an event action
+    that assigns one can be compiled. Leave out those whose zeros decide feedthrough, and periods, since equal
+    constant clocks are merged. Either kind may hold a `Parameter`, so store arguments as they are given.
+
+    **State** is a dict of float64 arrays. `"x"` is the continuous state, which `engine` and `state` expose. All other
+    names are discrete: held values, counters, a generator's key and count. `"y"` is a held output, which a user's
+    `block.outputs[i] = ...` writes. A state of one element grows to the size that `_rate`, `_tick`, `_cross` or
+    `_stepped` gives it, and a single value given for a longer state is broadcast.
+    """
+
+    _tunable: ClassVar[tuple[str, ...]] = ()
+
+    def _check(self) -> None:
+        """Raises ValueError for bad attributes. It is called, on numbers, before compiling and after assignments."""
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        """Raises ValueError unless the block can work with these input ports (sorted) connected."""
+
+    def _restart(self) -> None:
+        """Called, on numbers, by `reset` before `_start`. An unseeded generator assigns a new tunable key here."""
+
+    def _start(self, width: int) -> Updates:
+        """The initial state for this many inputs. A changed initial value takes effect at the next reset."""
+        return {}
+
+    def _output(self, s: Now) -> Value:
+        """The outputs, flattened. None stands for the state "y" if there is one, else for "x", else for a zero."""
+        return None
+
+    def _rate(self, s: Now) -> Value:
+        """The derivative of `s.x`."""
+        raise NotImplementedError
+
+    def _clocks(self) -> Sequence[Clock]:
+        """When the block ticks. Every solver lands on these times."""
+        return ()
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        """What changes when the clock at that position in `_clocks` ticks. Upstream blocks have ticked already."""
+        return {}
+
+    def _edges(self) -> Sequence[Clock]:
+        """When the output, as a function of time, jumps or has a corner. See `Now.t_piece`."""
+        return ()
+
+    def _guards(self, s: Now) -> Sequence[tuple[Value, Direction]]:
+        """Scalars whose crossings of zero are located. A jump across zero at another event counts as well.
+
+        Hold a switched output in a state, so that the step in which it switches stays smooth.
+        """
+        return ()
+
+    def _cross(self, s: Now, guard: int) -> Updates:
+        """What changes when the guard at that position in `_guards` fires."""
+        return {}
+
+    def _stepped(self, s: Now) -> Updates:
+        """What changes at the first sample and after each accepted step, once events have fired and scopes recorded."""
+        return {}
+
+    def _history(self) -> Value:
+        """For how many seconds `Now.past` looks back, or None."""
+        return None
+
+    def _records(self) -> tuple[float | None, float] | None:
+        """For a recorder of its inputs, `(period, start)`; a period of None means after every step.
+
+        The samples are in `self._recording`.
+        """
+        return None
