@@ -1,1 +1,51 @@
-//! Tensor loops that compiled code calls.
+//! Precompiled loops that generated code calls for work on whole tensors.
+//!
+//! Each function here plans one [`Kernel`] for fixed shapes and strides, and chooses its instruction set.
+//! What a kernel computes is defined by `jit::math` and the interpreter.
+//!
+//! # Contract
+//! Every `unsafe` in this module rests on what the caller of an [`Entry`] promises:
+//! - Each pointer is the address of its operand's element at index 0. Offsets of layouts are ignored, and strides
+//!   may be zero or negative. `out` is row-major unless it has a layout. No tensor is empty.
+//! - `out` overlaps no operand, except where a function says that it may.
+//! - `scratch` has `scratch_bytes` bytes, aligned to 64, that nothing else uses during the call.
+//!
+//! In return a kernel touches nothing out of bounds, and neither allocates nor panics.
+
+// The bodies of unsafe functions are pointer arithmetic under the one contract above.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+mod axes;
+mod element;
+mod indexing;
+mod kernel;
+mod map;
+mod moves;
+mod product;
+mod reduce;
+mod scalar;
+mod sequential;
+mod solve;
+#[cfg(test)]
+mod tests;
+
+pub use indexing::{gather, scatter};
+pub use kernel::{Entry, Kernel};
+pub use map::map;
+pub use moves::{accumulate, copy};
+pub use product::{Factor, Product, product};
+pub use reduce::reduce;
+pub use scalar::{scalar_binary, scalar_unary};
+pub use sequential::{argsort, cumsum};
+pub use solve::solve;
+
+use super::Unary;
+
+/// Whether `op` has a SIMD version on this machine.
+pub fn is_vectorized(_op: Unary) -> bool {
+    false
+}
+
+pub fn instruction_set() -> &'static str {
+    "portable"
+}

@@ -1,0 +1,71 @@
+use fastrand::Rng;
+
+use super::support::*;
+use crate::jit::kernels::{Factor, Product, product};
+use crate::jit::{Binary, DType, Elementwise, Layout, Op, Unary};
+
+/// An operand, and how the kernel is told of it.
+fn any_factor(rng: &mut Rng, dtype: DType, shape: &[usize], awkward: f64) -> (Strided, Factor) {
+    let layout = any_layout(rng, shape, true);
+    let awkward = if rng.bool() { awkward } else { 0.0 };
+    let operand = Strided::any(rng, dtype, layout.clone(), awkward);
+    let factor = match rng.u8(..4) {
+        0 if dtype.is_float() => Factor::Constant(operand.storage.converted(DType::F32).converted(dtype), layout),
+        1 => Factor::Constant(operand.storage.clone(), layout),
+        _ => Factor::Memory(layout),
+    };
+    (operand, factor)
+}
+
+fn passed((operand, factor): &(Strided, Factor)) -> Arg<'_> {
+    if matches!(factor, Factor::Memory(_)) { Arg::At(operand) } else { Arg::Unused }
+}
+
+fn check_product(rng: &mut Rng, batch: &[usize], [m, k, n]: [usize; 3]) {
+    let dtype = pick(rng, &[DType::F64, DType::F64, DType::F64, DType::F32, DType::F32, DType::I64]);
+    let scaled = dtype.is_float() && rng.bool();
+    let shape = |rows, columns| [batch, &[rows, columns]].concat();
+    let (a, b) = (any_factor(rng, dtype, &shape(m, k), 0.03), any_factor(rng, dtype, &shape(k, n), 0.03));
+    let mut expected = reference(&Op::MatMul { scaled }, &[a.0.seen(), b.0.seen()]);
+
+    let (mut out, c) = (Strided::blank(expected.ty()), any_factor(rng, dtype, &shape(m, n), 0.03));
+    let (addend, third, added) = match rng.u8(..4) {
+        0 => (None, Arg::Unused, None),
+        1 => {
+            out = Strided::row_major(&c.0.seen());
+            (Some(Factor::Memory(Layout::row_major(&shape(m, n)))), Arg::Out, Some(c.0.seen()))
+        }
+        _ => (Some(c.1.clone()), passed(&c), Some(c.0.seen())),
+    };
+    if let Some(added) = added {
+        expected = reference(&Op::Map(Elementwise::Binary(Binary::Add)), &[expected, added]);
+    }
+    let activations = [Unary::Tanh, Unary::Relu, Unary::Sigmoid, Unary::Elu, Unary::Atan];
+    let activation = (dtype.is_float() && rng.bool()).then(|| pick(rng, &activations));
+    if let Some(op) = activation {
+        expected = reference(&Op::Map(Elementwise::Unary(op)), &[expected]);
+    }
+
+    let kernel = product(Product { dtype, a: a.1.clone(), b: b.1.clone(), scaled, addend, activation });
+    let case = (dtype, scaled, activation, &a.0.layout, &b.0.layout, &c.0.layout);
+    let ulps = if activation.is_some() { 4.0 } else { 0.0 };
+    assert_close(&run(&kernel, &out, &[passed(&a), passed(&b), third]), &expected, ulps, &case);
+}
+
+#[test]
+fn small_products_match_the_interpreter() {
+    cases(800, |rng| {
+        let sizes = [(); 3].map(|()| if rng.u8(..4) == 0 { 1 } else { rng.usize(1..=19) });
+        let batch = if rng.u8(..4) == 0 { vec![rng.usize(1..=3)] } else { vec![] };
+        check_product(rng, &batch, sizes);
+    });
+}
+
+#[test]
+fn long_products_match_the_interpreter() {
+    cases(240, |rng| {
+        let mut sizes = [rng.usize(1..=2), rng.usize(1..=40), rng.usize(1..=300)];
+        rng.shuffle(&mut sizes);
+        check_product(rng, &[], sizes);
+    });
+}
