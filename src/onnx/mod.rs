@@ -1,1 +1,48 @@
-//! Reads ONNX files into the IR. It knows the builder and nothing else.
+//! Reads ONNX files and lowers them to the IR. It knows the builder, and nothing of Python or simulation.
+//!
+//! ```text
+//! bytes ──▶ Model ──▶ plan (which nodes, in what order) ──▶ walk ──▶ ops/<family> ──▶ Function
+//! ```
+//!
+//! A file is untrusted: nothing here may panic, hang, or allocate before checking a size.
+
+mod attributes;
+mod elem;
+mod item;
+mod limits;
+mod lower;
+mod model;
+mod node;
+mod ops;
+mod plan;
+mod random;
+mod side_files;
+mod tensors;
+mod walk;
+
+mod schema {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+pub use elem::{Elem, Precision};
+pub use lower::{Lowered, Options, lower};
+pub use model::Model;
+pub use ops::operators;
+
+/// Returns an error with this message. The walk puts the node's name in front.
+macro_rules! refuse {
+    ($($message:tt)+) => {
+        return Err($crate::jit::Error::Invalid(format!($($message)+)))
+    };
+}
+use refuse;
+
+/// Refuses with the message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            $crate::onnx::refuse!($($message)+);
+        }
+    };
+}
+use ensure;

@@ -1,0 +1,18 @@
+//! What a name in a graph can stand for.
+
+use super::Elem;
+use crate::jit::Value;
+
+/// An IR value with the element type that the file declares for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Operand {
+    pub value: Value,
+    pub elem: Elem,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Item {
+    Tensor(Operand),
+    /// The result of a node that was refused. The walk goes on, to find the other obstacles.
+    Failed,
+}

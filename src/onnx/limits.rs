@@ -1,0 +1,21 @@
+//! What a file may ask for. `docs/onnx.md` states these numbers.
+
+use crate::jit::{Error, Result};
+
+/// Elements of one tensor.
+pub const ELEMENTS: usize = 1 << 28;
+/// Bytes of the file and its side files, and again of all tensors that its nodes compute.
+pub const MEMORY: usize = 8 << 30;
+/// Nodes in the file, and again after expanding functions and unrolling loops.
+pub const NODES: usize = 500_000;
+/// Instructions built.
+pub const INSTRUCTIONS: usize = 2_000_000;
+/// Subgraphs and function calls inside one another.
+pub const NESTING: usize = 64;
+/// Trips of a loop that is unrolled.
+pub const UNROLLED_TRIPS: usize = 1024;
+
+/// Refuses an amount above its limit. `what` is plural, as in "nodes".
+pub fn check(amount: usize, limit: usize, what: &str) -> Result<()> {
+    if amount <= limit { Ok(()) } else { Err(Error::Limit(format!("the model passes the limit of {limit} {what}"))) }
+}
