@@ -146,3 +146,16 @@ class FastCall:
 # The run loop
 
 # Solvers and derivatives of runs
+
+@final
+class Method:
+    """An integration method. Coefficients that fail the conditions of their order are a ValueError."""
+
+    @staticmethod
+    def runge_kutta(order: int, a: _Rows, b: Sequence[float], error: Sequence[float]) -> Method: ...
+    @staticmethod
+    def rosenbrock(order: int, gamma: float, a: _Rows, c: _Rows, dense: _Rows) -> Method: ...
+    @staticmethod
+    def bdf(lowest: int, highest: int, adaptive: bool, starter: Method) -> Method: ...
+
+_Rows: TypeAlias = Sequence[Sequence[float]]

@@ -1,1 +1,3 @@
 //! Runs compiled diagrams. It knows programs, and neither blocks nor ONNX.
+
+pub mod solver;

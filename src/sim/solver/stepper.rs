@@ -1,0 +1,330 @@
+//! Chooses steps, and takes them with any method.
+
+use std::sync::Arc;
+
+use super::context::{Context, Span, Work};
+use super::control::Grid;
+use super::memory::Reader;
+use super::newton::Newton;
+use super::ode::Runner;
+use super::scheme::Scheme;
+use super::vector::{combine, first_non_finite};
+use super::{Constants, Control, Failure, Method, Ode};
+
+/// The step where there is no state to estimate one from.
+const STATELESS_STEP: f64 = 0.01;
+/// The scale of the step after one that gave no error estimate at all.
+const RETREAT: f64 = 0.25;
+
+/// What came of one attempt.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Trial {
+    pub accepted: bool,
+    /// The error estimate as a multiple of the tolerance; zero for a fixed step.
+    pub error: f64,
+    /// By how much to scale the next attempt.
+    pub scale: f64,
+}
+
+/// The caller owns the time and the state. After changing either, or the constants, it must call
+/// [`restart`](Self::restart).
+#[derive(Clone)]
+pub struct Stepper {
+    ode: Arc<Ode>,
+    method: Arc<Method>,
+    control: Control,
+    adaptive: bool,
+    runner: Option<Runner>,
+    scheme: Scheme,
+    newton: Newton,
+    /// Its `dt` is the fixed step or the next adaptive one, and NaN until the first step has chosen it.
+    grid: Grid,
+    /// The times at both ends of the accepted step.
+    accepted: (f64, f64),
+    /// The state at the start of the accepted step, until the next attempt puts its result here.
+    other: Vec<f64>,
+    /// The state at the end of the accepted step.
+    end: Vec<f64>,
+    error: Vec<f64>,
+    pub work: Work,
+}
+
+/// Borrows the fields that a [`Context`] needs, and no others.
+macro_rules! context {
+    ($stepper:ident, $constants:expr) => {
+        &mut Context {
+            ode: &$stepper.ode,
+            runner: &mut $stepper.runner,
+            constants: $constants,
+            control: &$stepper.control,
+            adaptive: $stepper.adaptive,
+            work: &mut $stepper.work,
+        }
+    };
+}
+
+impl Stepper {
+    pub fn new(ode: Arc<Ode>, method: Arc<Method>, control: Control) -> Self {
+        let zeros = vec![0.0; ode.states()];
+        Self {
+            adaptive: control.adaptive && method.estimates_error() && !zeros.is_empty(),
+            runner: None,
+            scheme: Scheme::new(&ode, &method),
+            newton: Newton::default(),
+            grid: Grid::new(0.0, f64::NAN),
+            accepted: (0.0, 0.0),
+            other: zeros.clone(),
+            end: zeros.clone(),
+            error: zeros,
+            work: Work::default(),
+            ode,
+            method,
+            control,
+        }
+    }
+
+    pub fn ode(&self) -> &Arc<Ode> {
+        &self.ode
+    }
+
+    pub fn method(&self) -> &Arc<Method> {
+        &self.method
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    pub fn is_adaptive(&self) -> bool {
+        self.adaptive
+    }
+
+    /// A new `dt` takes effect at the next [`begin`](Self::begin).
+    pub fn set_control(&mut self, control: Control) {
+        self.control = control;
+        self.adaptive = control.adaptive && self.method.estimates_error() && !self.end.is_empty();
+    }
+
+    /// Goes on with other equations, keeping the step size, the grid and the counts.
+    pub fn set_ode(&mut self, ode: Arc<Ode>) {
+        *self = Self { grid: self.grid, work: self.work, ..Self::new(ode, self.method.clone(), self.control) };
+    }
+
+    /// Starts a run at time `t`. Nothing of earlier runs affects it.
+    pub fn begin(&mut self, t: f64) {
+        self.grid = Grid::new(t, f64::NAN);
+        self.newton.linear.forget();
+        self.restart();
+    }
+
+    /// Goes on after a discontinuity, keeping the step size and the grid.
+    pub fn restart(&mut self) {
+        self.scheme.restart();
+    }
+
+    pub fn rate(&mut self, t: f64, x: &[f64], constants: Constants<'_>, out: &mut [f64]) -> Result<(), Failure> {
+        context!(self, constants).rate(t, x, out)
+    }
+
+    /// Takes one accepted step towards `stop`, and gives the new time: `stop` itself if it gets there.
+    /// A failure leaves `x` as it was.
+    #[inline]
+    pub fn step(&mut self, t: f64, x: &mut Vec<f64>, constants: Constants<'_>, stop: f64) -> Result<f64, Failure> {
+        if self.grid.dt.is_nan() {
+            self.choose_first_step(t, x, constants)?;
+        }
+        if self.adaptive {
+            return self.controlled_step(t, x, constants, stop);
+        }
+        let end = self.grid.next(t, stop);
+        if end <= t {
+            return Err(Failure::VanishingStep { time: t, step: self.grid.dt, index: None });
+        }
+        self.attempt(t, x, constants, end)?;
+        self.accept(t, x, end, self.grid.dt);
+        Ok(end)
+    }
+
+    /// Tries one step that ends at `end`, and takes it if its error allows.
+    pub fn try_step(&mut self, t: f64, x: &mut Vec<f64>, constants: Constants<'_>, end: f64) -> Result<Trial, Failure> {
+        let trial = if self.adaptive {
+            self.judged_attempt(t, x, constants, end)?.0
+        } else {
+            self.attempt(t, x, constants, end)?;
+            Trial { accepted: true, error: 0.0, scale: 1.0 }
+        };
+        if trial.accepted {
+            self.accept(t, x, end, end - t);
+        }
+        Ok(trial)
+    }
+
+    #[cold]
+    fn choose_first_step(&mut self, t: f64, x: &[f64], constants: Constants<'_>) -> Result<(), Failure> {
+        let dt = self.control.dt.map_or_else(|| self.initial_step(t, x, constants, None), Ok)?;
+        self.grid = Grid::new(t, dt.min(self.control.dt_max));
+        Ok(())
+    }
+
+    fn controlled_step(
+        &mut self,
+        t: f64,
+        x: &mut Vec<f64>,
+        constants: Constants<'_>,
+        stop: f64,
+    ) -> Result<f64, Failure> {
+        let shortest = self.control.shortest_step(t);
+        let mut rejected = false;
+        loop {
+            let (wanted, left) = (self.grid.dt.min(self.control.dt_max).max(shortest), stop - t);
+            let end = match left / wanted {
+                ..=1.000_000_001 => stop,
+                // Two like steps serve better than a whole one and a sliver.
+                ..1.25 => t + 0.5 * left,
+                _ => t + wanted,
+            };
+            let (trial, objection) = self.judged_attempt(t, x, constants, end)?;
+            let offered = (end - t) * if rejected { trial.scale.min(1.0) } else { trial.scale };
+            if trial.accepted {
+                // A step that was cut short says little against the longer one that was wanted.
+                self.grid.dt = if trial.scale >= 1.0 { offered.max(wanted) } else { offered };
+                self.accept(t, x, end, wanted);
+                return Ok(end);
+            }
+            if wanted.min(left) <= shortest {
+                return Err(objection);
+            }
+            (self.grid.dt, rejected) = (offered, true);
+        }
+    }
+
+    /// An attempt and its verdict, with the failure to report if it is rejected and cannot be shortened.
+    #[inline]
+    fn judged_attempt(
+        &mut self,
+        t: f64,
+        x: &[f64],
+        constants: Constants<'_>,
+        end: f64,
+    ) -> Result<(Trial, Failure), Failure> {
+        let verdict = match self.attempt(t, x, constants, end) {
+            Ok(()) => {
+                let (error, index) = self.control.error_norm(&self.error, x, &self.other);
+                let scale = self.scheme.scale(&self.control, Span { t, h: end - t, x }, &self.other, error);
+                let objection = Failure::VanishingStep { time: t, step: end - t, index: Some(index) };
+                (Trial { accepted: error <= 1.0, error, scale }, objection)
+            }
+            Err(failure) if failure.may_pass_with_a_shorter_step() => {
+                (Trial { accepted: false, error: f64::INFINITY, scale: RETREAT }, failure)
+            }
+            Err(failure) => return Err(failure),
+        };
+        self.work.rejected += u64::from(!verdict.0.accepted);
+        Ok(verdict)
+    }
+
+    #[inline]
+    fn attempt(&mut self, t: f64, x: &[f64], constants: Constants<'_>, end: f64) -> Result<(), Failure> {
+        if x.is_empty() {
+            return Ok(());
+        }
+        let span = Span { t, h: end - t, x };
+        self.scheme.attempt(context!(self, constants), &mut self.newton, span, &mut self.other, &mut self.error)?;
+        first_non_finite(&self.other).map_or(Ok(()), |index| Err(Failure::NonFinite { time: t, index }))
+    }
+
+    #[inline]
+    fn accept(&mut self, t: f64, x: &mut Vec<f64>, end: f64, usual: f64) {
+        std::mem::swap(x, &mut self.other);
+        self.end.copy_from_slice(x);
+        self.scheme.accept(end, x, usual);
+        self.accepted = (t, end);
+        self.work.steps += 1;
+    }
+
+    /// The state at the start of the step just accepted.
+    pub fn start(&self) -> &[f64] {
+        &self.other
+    }
+
+    /// The state at a time within the step just accepted, as accurate as the method. It may cost a step.
+    pub fn interpolate(&mut self, t: f64, constants: Constants<'_>, out: &mut [f64]) -> Result<(), Failure> {
+        if self.copy_an_end(t, out) {
+            return Ok(());
+        }
+        let span = Span { t: self.accepted.0, h: t - self.accepted.0, x: &self.other };
+        self.scheme.interpolate(context!(self, constants), &mut self.newton, span, out, &mut self.error)
+    }
+
+    /// As [`interpolate`](Self::interpolate), but from a cheap polynomial, which may be only a cubic.
+    pub fn estimate(&mut self, t: f64, constants: Constants<'_>, out: &mut [f64]) -> Result<(), Failure> {
+        if self.copy_an_end(t, out) {
+            return Ok(());
+        }
+        let span = Span { t: self.accepted.0, h: self.accepted.1 - self.accepted.0, x: &self.other };
+        self.scheme.estimate(context!(self, constants), span, &self.end, t, out)
+    }
+
+    fn copy_an_end(&self, t: f64, out: &mut [f64]) -> bool {
+        let at_an_end = t <= self.accepted.0 || t >= self.accepted.1 || out.is_empty();
+        if at_an_end {
+            out.copy_from_slice(if t >= self.accepted.1 { &self.end } else { &self.other });
+        }
+        at_an_end
+    }
+
+    /// A first step for a method of this order, as in section II.4 of Hairer, Nørsett and Wanner.
+    pub fn initial_step(
+        &mut self,
+        t: f64,
+        x: &[f64],
+        constants: Constants<'_>,
+        order: Option<u32>,
+    ) -> Result<f64, Failure> {
+        let control = self.control;
+        if x.is_empty() {
+            return Ok(STATELESS_STEP.min(control.dt_max));
+        }
+        let norm = |values: &[f64]| control.error_norm(values, x, x).0;
+        let [mut rate, mut ahead, mut later] = [(); 3].map(|()| vec![0.0; x.len()]);
+        self.rate(t, x, constants, &mut rate)?;
+        if let Some(index) = first_non_finite(x).or(first_non_finite(&rate)) {
+            return Err(Failure::NonFinite { time: t, index });
+        }
+        let (size, speed) = (norm(x), norm(&rate));
+        let probe = if size < 1e-5 || !(1e-5..1e100).contains(&speed) { 1e-6 } else { 0.01 * size / speed };
+        combine(&mut ahead, x, probe, &[(0, 1.0)], &rate);
+        self.rate(t + probe, &ahead, constants, &mut later)?;
+        combine(&mut ahead, &later, -1.0, &[(0, 1.0)], &rate);
+        let change = speed.max(norm(&ahead) / probe);
+        let power = 1.0 / (f64::from(order.unwrap_or(self.method.order())) + 1.0);
+        let step = if (1e-15..1e100).contains(&change) { (0.01 / change).powf(power) } else { probe };
+        Ok(step.min(100.0 * probe).min(control.dt_max).max(control.shortest_step(t)))
+    }
+
+    /// All that later steps depend on, apart from the time, the state and the constants.
+    pub fn memory(&self) -> Vec<f64> {
+        let mut memory = vec![self.grid.origin, if self.grid.dt.is_nan() { 0.0 } else { self.grid.dt }];
+        self.scheme.save(&mut memory);
+        self.newton.linear.save(&mut memory);
+        memory
+    }
+
+    /// Goes on from [`memory`](Self::memory). Gives false, and changes nothing, if that does not fit this stepper.
+    pub fn restore(&mut self, memory: &[f64]) -> bool {
+        let mut fresh = Self { work: self.work, ..Self::new(self.ode.clone(), self.method.clone(), self.control) };
+        let fits = first_non_finite(memory).is_none() && fresh.load(&mut Reader(memory)).is_some();
+        if fits {
+            *self = fresh;
+        }
+        fits
+    }
+
+    fn load(&mut self, reader: &mut Reader<'_>) -> Option<()> {
+        let (origin, dt) = (reader.number()?, reader.number()?);
+        self.grid = Grid::new(origin, if dt > 0.0 { dt } else { f64::NAN });
+        self.scheme.load(reader)?;
+        self.newton.linear.load(&self.ode, reader)?;
+        reader.0.is_empty().then_some(())
+    }
+}
