@@ -140,7 +140,7 @@ impl RosenbrockTableau {
         }
         let tableau = Self { gamma, stages, dense: dense.iter().map(|row| terms(row)).collect(), order };
         let found = tableau.linear_order();
-        check(found == order, || format!("the tableau has order {found} on linear equations, not {order}"))?;
+        check(found >= order, || format!("the tableau has order {found} on linear equations, not {order}"))?;
         Ok(tableau)
     }
 
