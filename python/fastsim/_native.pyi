@@ -145,6 +145,72 @@ class FastCall:
 
 # The run loop
 
+# (dt, dt_min, dt_max, absolute, relative, adaptive, newton_tolerance, newton_iterations)
+_Control: TypeAlias = tuple[float | None, float, float, float, float, bool, float, int]
+# What happened, the stage, state or guard concerned, and a message. A run can go on after "end", "poll",
+# "sample" and "stage". It has failed after "nan" and "zeno" (the message is the time), "fault" and "solver".
+_Outcome: TypeAlias = tuple[str, int | None, str | None]
+
+@final
+class System:
+    """A compiled diagram; `src/sim/run/system.rs` describes each part.
+
+    A guard is `(direction, follows_all_jumps)`, and a stage `(triggers, jump, pauses, external)`.
+    """
+
+    def __new__(
+        cls,
+        rate: Function,
+        *,
+        clocks: Function | None,
+        guard_values: Function | None,
+        guards: Sequence[tuple[str, bool]],
+        scans_steps: bool,
+        settle: Function | None,
+        stages: Sequence[tuple[Sequence[int], Function | None, bool, bool]],
+        stepped: Function | None,
+        stepped_changes_values: bool,
+        pauses_at_samples: bool,
+    ) -> Self: ...
+
+@final
+class Run:
+    """One trajectory, with its records. A scope is `(signals, clock, start)`.
+
+    `shared` holds the time, the continuous and discrete states and the parameters. `load` reads them, and each call
+    that runs anything writes all but the parameters.
+    """
+
+    has_stepped: bool
+    def __new__(
+        cls,
+        system: System,
+        method: Method,
+        scopes: Sequence[tuple[Function, int | None, float]],
+        shared: Sequence[NDArray[Any]],
+    ) -> Self: ...
+    def configure(self, method: Method, control: _Control) -> None: ...
+    def load(self, parameters: bool) -> None: ...
+    def begin(self, dt: float) -> None: ...
+    def forget(self) -> None: ...
+    def take_over(self, old: Run, triggers: Sequence[tuple[int, int]], stage: int) -> None: ...
+    def set_stop(self, stop: bool) -> None:
+        """While it is set, `advance` gives "poll" before the next step. Any thread may call this at any time."""
+    def advance(self, end: float, seconds: float) -> _Outcome:
+        """Runs to the time `end`, or for about that many seconds."""
+    def attempt(self, end: float) -> tuple[_Outcome, bool, float, float]:
+        """Tries one step: whether it was accepted, its error, and the scale for the next."""
+    def initial_step(self, order: int | None) -> tuple[_Outcome, float]: ...
+    def take_rows(self, scope: int) -> NDArray[Any]: ...
+    def take_times(self, trigger: int) -> NDArray[Any]: ...
+    def work(self) -> tuple[int, int, int, int, int, int]:
+        """Accepted and rejected steps, evaluations, Jacobians, factorizations and Newton iterations so far."""
+    def compile_seconds(self) -> float: ...
+    @property
+    def is_adaptive(self) -> bool: ...
+    @property
+    def last_step(self) -> float: ...
+
 # Solvers and derivatives of runs
 
 @final

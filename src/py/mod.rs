@@ -6,6 +6,7 @@ mod callback;
 mod errors;
 mod function;
 mod program;
+mod run;
 mod solvers;
 
 use pyo3::prelude::*;
@@ -18,6 +19,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<function::PyFunction>()?;
     module.add_class::<program::FastCall>()?;
     module.add_class::<program::PyProgram>()?;
+    module.add_class::<run::PyRun>()?;
+    module.add_class::<run::PySystem>()?;
     module.add_class::<solvers::PyMethod>()?;
     Ok(())
 }

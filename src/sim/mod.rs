@@ -1,3 +1,4 @@
 //! Runs compiled diagrams. It knows programs, and neither blocks nor ONNX.
 
+pub mod run;
 pub mod solver;

@@ -1,0 +1,301 @@
+//! Finds where, within a step, the first guard crosses zero.
+
+use std::sync::Arc;
+
+use super::{Caller, Direction, Routine, State, Stop, System, rounding};
+use crate::sim::solver::Stepper;
+
+/// Where an adaptive step is looked into, so that a guard cannot cross and come back unseen as easily.
+const SCAN: [f64; 3] = [0.25, 0.5, 0.75];
+
+fn crosses(direction: Direction, before: f64, after: f64) -> bool {
+    let (up, down) = (before < 0.0 && after >= 0.0, before > 0.0 && after <= 0.0);
+    match direction {
+        Direction::Up => up,
+        Direction::Down => down,
+        Direction::Both => up || down,
+        Direction::Level => after > 0.0,
+    }
+}
+
+/// A guard that starts a step on zero, where its sign says nothing.
+#[derive(Debug, Clone, Copy)]
+struct Resting {
+    guard: usize,
+    /// The sign that it had before it fired, or zero if it did not just fire.
+    came_from: f64,
+}
+
+#[derive(Clone)]
+pub struct Crossings {
+    system: Arc<System>,
+    values: Caller,
+    /// At the start of the interval being searched.
+    before: Vec<f64>,
+    /// At the end of that interval.
+    after: Vec<f64>,
+    /// At the time last evaluated.
+    probe: Vec<f64>,
+    armed: Vec<f64>,
+    /// A guard counts only after this time, at which it has left zero.
+    counts_from: Vec<f64>,
+    resting: Vec<Resting>,
+    /// The guards that were located last, each with its value before and just past the crossing.
+    hits: Vec<(usize, f64, f64)>,
+    /// The continuous state at that crossing, before any action.
+    hit_state: Vec<f64>,
+    point: Vec<f64>,
+}
+
+impl Crossings {
+    pub fn new(system: &Arc<System>, values: &Arc<Routine>) -> Self {
+        let zeros = vec![0.0; system.guards.len()];
+        Self {
+            system: system.clone(),
+            values: Caller::new(values),
+            before: zeros.clone(),
+            after: zeros.clone(),
+            probe: zeros.clone(),
+            counts_from: vec![f64::NEG_INFINITY; zeros.len()],
+            armed: zeros,
+            resting: Vec::new(),
+            hits: Vec::new(),
+            hit_state: Vec::new(),
+            point: vec![0.0; system.ode.states()],
+        }
+    }
+
+    /// Forgets the past, so that no difference from it counts as a crossing.
+    pub fn forget(&mut self) {
+        self.before.fill(0.0);
+        self.hits.clear();
+    }
+
+    pub fn hits(&self) -> impl Iterator<Item = usize> {
+        self.hits.iter().map(|&(guard, ..)| guard)
+    }
+
+    /// Sets `probe` to the values at `point`.
+    fn evaluate(&mut self, time: f64, state: &State) -> Result<(), Stop> {
+        self.values.read(time, &self.point, state.constants(), [&mut self.probe, &mut self.armed])?;
+        for (guard, (value, &armed)) in self.probe.iter_mut().zip(&self.armed).enumerate() {
+            if armed == 0.0 {
+                *value = 0.0;
+            } else if value.is_nan() {
+                return Err(Stop::NanGuard { guard, time });
+            }
+        }
+        Ok(())
+    }
+
+    /// As `evaluate`, at a time within the step that ended in `state`.
+    fn evaluate_within(&mut self, time: f64, state: &State, stepper: &mut Stepper) -> Result<(), Stop> {
+        if time == state.time {
+            self.point.copy_from_slice(&state.continuous);
+        } else {
+            stepper.interpolate(time, state.constants(), &mut self.point)?;
+        }
+        self.evaluate(time, state)
+    }
+
+    fn has_crossed(&self, guard: usize, time: f64, value: f64) -> bool {
+        let direction = self.system.guards[guard].direction;
+        crosses(direction, self.before[guard], value) && self.armed[guard] != 0.0 && time > self.counts_from[guard]
+    }
+
+    fn probe_crossings(&self, time: f64) -> usize {
+        self.probe.iter().enumerate().filter(|&(guard, &value)| self.has_crossed(guard, time, value)).count()
+    }
+
+    /// Looks at the guards after a round of jumps, and calls `fire` for each that the jumps carried across zero.
+    pub fn after_jumps(
+        &mut self,
+        state: &State,
+        externally: bool,
+        just_fired: &[bool],
+        mut fire: impl FnMut(usize),
+    ) -> Result<(), Stop> {
+        self.point.copy_from_slice(&state.continuous);
+        self.evaluate(state.time, state)?;
+        self.counts_from.fill(f64::NEG_INFINITY);
+        for (index, guard) in self.system.guards.iter().enumerate() {
+            let follows = !just_fired[index] && (guard.follows_all_jumps || !externally);
+            if (follows || guard.direction == Direction::Level)
+                && self.has_crossed(index, state.time, self.probe[index])
+            {
+                fire(index);
+            }
+        }
+        self.before.copy_from_slice(&self.probe);
+        self.find_resting(state);
+        Ok(())
+    }
+
+    fn find_resting(&mut self, state: &State) {
+        self.resting.clear();
+        let moved = !self.hits.is_empty() && self.hit_state != state.continuous;
+        for (guard, &value) in self.before.iter().enumerate() {
+            let hit = self.hits.iter().find(|&&(hit, ..)| moved && hit == guard);
+            let hit = hit.filter(|&&(_, before, past)| value * before <= 0.0 && value.abs() <= 4.0 * past.abs());
+            let matters = self.armed[guard] != 0.0 && self.system.guards[guard].direction != Direction::Level;
+            if matters && (value == 0.0 || hit.is_some()) {
+                self.resting.push(Resting { guard, came_from: hit.map_or(0.0, |&(_, before, _)| before.signum()) });
+            }
+        }
+    }
+
+    /// Finds the side to which each resting guard leaves zero, so that its return within the step is seen.
+    fn follow_departures(&mut self, start: f64, state: &State, stepper: &mut Stepper) -> Result<(), Stop> {
+        let length = state.time - start;
+        while let Some(Resting { guard, came_from }) = self.resting.pop() {
+            let mut offset = rounding(start).max(rounding(length));
+            while offset < length {
+                self.evaluate_within(start + offset, state, stepper)?;
+                let value = self.probe[guard];
+                if value.abs() > 2.0 * self.before[guard].abs() {
+                    if value * came_from < 0.0 && self.was_turned_back(guard, start, state, stepper)? {
+                        return Err(Stop::Zeno { guard, time: start });
+                    }
+                    (self.before[guard], self.counts_from[guard]) = (value, start + offset);
+                    break;
+                }
+                offset *= 8.0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the action at `start` stopped or reversed the guard's motion. If the guard then goes on
+    /// through zero, the next bounce came too soon to be told apart from this one.
+    fn was_turned_back(
+        &mut self,
+        guard: usize,
+        start: f64,
+        state: &State,
+        stepper: &mut Stepper,
+    ) -> Result<bool, Stop> {
+        let after_action = stepper.start().to_vec();
+        let mut rate = after_action.clone();
+        let reach = 1e-4 * (state.time - start);
+        let mut motions = [0.0; 2];
+        for (motion, from) in motions.iter_mut().zip([self.hit_state.clone(), after_action]) {
+            stepper.rate(start, &from, state.constants(), &mut rate)?;
+            self.point.copy_from_slice(&from);
+            self.evaluate(start, state)?;
+            let here = self.probe[guard];
+            self.point.iter_mut().zip(&rate).for_each(|(x, rate)| *x += reach * rate);
+            self.evaluate(start + reach, state)?;
+            *motion = self.probe[guard] - here;
+        }
+        let [approach, retreat] = motions;
+        Ok(approach != 0.0 && retreat / approach < 1e-6)
+    }
+
+    /// Searches the step from `start` to `state`. If guards cross, `state` moves back to just past the first
+    /// crossing, `hits` names those that cross there, and the answer is true.
+    pub fn search(&mut self, start: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {
+        self.follow_departures(start, state, stepper)?;
+        self.hits.clear();
+        let scan = if self.system.scans_steps && stepper.is_adaptive() { &SCAN[..] } else { &[] };
+        let mut low = start;
+        for &fraction in scan {
+            let time = start + fraction * (state.time - start);
+            stepper.estimate(time, state.constants(), &mut self.point)?;
+            self.evaluate(time, state)?;
+            if self.before.iter().zip(&self.probe).all(|(before, value)| before * value > 0.0 || before == value) {
+                continue;
+            }
+            if self.search_between(low, time, state, stepper)? {
+                return Ok(true);
+            }
+            low = time;
+        }
+        self.search_between(low, state.time, state, stepper)
+    }
+
+    fn search_between(&mut self, low: f64, high: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {
+        self.evaluate_within(high, state, stepper)?;
+        let crossed = self.probe_crossings(high) > 0;
+        if crossed {
+            let time = self.narrow(low, high, state, stepper)?;
+            self.cut(time, state, stepper)?;
+        }
+        let time = if crossed { state.time } else { high };
+        for ((before, &value), &from) in self.before.iter_mut().zip(&self.probe).zip(&self.counts_from) {
+            if time > from {
+                *before = value;
+            }
+        }
+        Ok(crossed)
+    }
+
+    /// The time just past the first crossing, by the Illinois method with bisection where that stalls.
+    /// `probe` holds the values at `high`.
+    fn narrow(&mut self, mut low: f64, mut high: f64, state: &State, stepper: &mut Stepper) -> Result<f64, Stop> {
+        let resolution = rounding(high.abs().max(high - low)) / 16.0;
+        self.after.copy_from_slice(&self.probe);
+        let (mut low_weight, mut high_weight, mut last_was_past) = (1.0, 1.0, None);
+        let mut earlier_widths = [f64::INFINITY; 3];
+        while high - low > 2.0 * resolution {
+            let fractions =
+                (0..self.after.len()).filter(|&guard| self.has_crossed(guard, high, self.after[guard])).map(|guard| {
+                    let (near, far) = (low_weight * self.before[guard], high_weight * self.after[guard]);
+                    near / (near - far)
+                });
+            let secant = fractions.fold(f64::NAN, f64::min);
+            let stalled = !secant.is_finite() || high - low > 0.5 * earlier_widths[0];
+            earlier_widths = [earlier_widths[1], earlier_widths[2], high - low];
+            let time = low + if stalled { 0.5 } else { secant } * (high - low);
+            let time = time.min(high - resolution).max(low + resolution);
+            self.evaluate_within(time, state, stepper)?;
+            // An exact zero is not yet past, if anything is: guards that face the other way must see the new side.
+            let is_past = |guard: usize| {
+                self.has_crossed(guard, time, self.probe[guard])
+                    && (self.probe[guard] != 0.0 || self.after[guard] == 0.0)
+            };
+            let past = (0..self.probe.len()).any(is_past);
+            let again = last_was_past.replace(past) == Some(past);
+            if past {
+                (high, high_weight, low_weight) = (time, 1.0, if again { low_weight / 2.0 } else { 1.0 });
+                self.after.copy_from_slice(&self.probe);
+            } else {
+                (low, low_weight, high_weight) = (time, 1.0, if again { high_weight / 2.0 } else { 1.0 });
+                self.move_start(time);
+            }
+        }
+        Ok(high)
+    }
+
+    /// Takes `probe` as the start of the interval. A zero keeps the sign that the guard came with.
+    fn move_start(&mut self, time: f64) {
+        for ((before, &value), &from) in self.before.iter_mut().zip(&self.probe).zip(&self.counts_from) {
+            if time > from {
+                *before = if value == 0.0 && *before != 0.0 { f64::MIN_POSITIVE.copysign(*before) } else { value };
+            }
+        }
+    }
+
+    /// Ends the step at `time`, or a rounding error later if more guards have crossed by then.
+    fn cut(&mut self, time: f64, state: &mut State, stepper: &mut Stepper) -> Result<(), Stop> {
+        let later = (time + rounding(time)).min(state.time);
+        let crossed = self.after.iter().enumerate().filter(|&(guard, &value)| self.has_crossed(guard, time, value));
+        let crossed = crossed.count();
+        let is_later = (later == state.time || crossed < self.after.len()) && {
+            self.evaluate_within(later, state, stepper)?;
+            self.probe_crossings(later) >= crossed + usize::from(later < state.time)
+        };
+        if !is_later {
+            self.evaluate_within(time, state, stepper)?;
+        }
+        let chosen = if is_later { later } else { time };
+        for guard in 0..self.probe.len() {
+            if self.has_crossed(guard, chosen, self.probe[guard]) {
+                self.hits.push((guard, self.before[guard].signum(), self.probe[guard]));
+            }
+        }
+        state.time = chosen;
+        state.continuous.copy_from_slice(&self.point);
+        self.hit_state.clone_from(&self.point);
+        Ok(())
+    }
+}

@@ -1,0 +1,26 @@
+//! The run loop: steps, ticks, located events and samples.
+//!
+//! A [`System`] is the immutable, shared description of a diagram. A [`Run`] is one trajectory of it, and an
+//! [`Observer`] follows that. Between two steps lies an *instant*, in which, in this order:
+//!
+//! 1. due clocks and located guards fire, stage by stage;
+//! 2. guards that those jumps carried across zero fire in a further round, until none is left;
+//! 3. the observer takes its sample, and the `stepped` jump runs.
+
+mod crossings;
+mod driver;
+mod observer;
+mod recorder;
+mod system;
+
+pub use driver::{Pause, Run, Stop};
+pub use observer::{Cause, Observer};
+pub use recorder::{Channels, Recorder};
+pub use system::{Caller, Direction, Guard, Routine, Stage, State, System};
+
+/// Times within this fraction of each other are one instant. The functions that give clock times use the same.
+pub const SAME_INSTANT: f64 = 64.0 * f64::EPSILON;
+
+fn rounding(time: f64) -> f64 {
+    SAME_INSTANT * time.abs()
+}

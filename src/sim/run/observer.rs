@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use super::{Routine, State, Stop};
+
+/// What fixed the time of an instant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Clock(usize),
+    Guard(usize),
+}
+
+/// Follows a run. To be told of the state at a given time, advance the run to that time.
+#[allow(unused_variables)]
+pub trait Observer {
+    /// Asked before each step, with the state that it starts from. False pauses the run.
+    fn proceed(&mut self, state: &State) -> bool {
+        true
+    }
+
+    /// A step from `start` was accepted, and cut short if a guard fired. Nothing has jumped yet.
+    fn step(&mut self, start: f64, state: &State, cause: Option<Cause>) {}
+
+    /// This jump is about to be applied to this state.
+    fn jump(&mut self, jump: &Arc<Routine>, state: &State, cause: &[f64]) {}
+
+    /// A trigger of an external stage fired.
+    fn event(&mut self, trigger: usize, time: f64) {}
+
+    /// All events of this time have fired. `ticked` says which triggers did.
+    fn sample(&mut self, state: &State, ticked: &[bool]) -> Result<(), Stop> {
+        Ok(())
+    }
+}
+
+impl Observer for () {}

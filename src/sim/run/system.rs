@@ -1,0 +1,180 @@
+//! What the loop is given. Every parameter and result of every function here is float64.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use crate::jit::{self, Function, Program, Workspace};
+use crate::sim::solver::{Constants, Failure, Ode};
+
+/// All that a trajectory depends on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct State {
+    pub time: f64,
+    pub continuous: Vec<f64>,
+    /// It starts with the time at which each clock last ticked, which the loop writes and no derivative depends on.
+    pub discrete: Vec<f64>,
+    pub parameters: Vec<f64>,
+}
+
+impl State {
+    pub fn constants(&self) -> Constants<'_> {
+        Constants { discrete: &self.discrete, parameters: &self.parameters }
+    }
+}
+
+/// A function, compiled when it is first called.
+pub struct Routine {
+    function: Function,
+    updated: usize,
+    compiled: OnceLock<(jit::Result<Program>, f64)>,
+}
+
+impl Routine {
+    /// `(time, continuous, discrete, parameters)` to vectors.
+    pub fn reading(function: Function) -> Arc<Self> {
+        Arc::new(Self { function, updated: 0, compiled: OnceLock::new() })
+    }
+
+    /// `(continuous, discrete, time, parameters, cause)` to `(continuous, discrete)`, run in place.
+    pub fn jump(function: Function) -> Arc<Self> {
+        Arc::new(Self { function, updated: 2, compiled: OnceLock::new() })
+    }
+
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+
+    /// The number of elements of the first result.
+    pub fn width(&self) -> usize {
+        self.function.results().first().map_or(0, |&result| self.function.ty(result).size())
+    }
+
+    pub fn compile_seconds(&self) -> f64 {
+        self.compiled.get().map_or(0.0, |&(_, seconds)| seconds)
+    }
+
+    #[inline]
+    fn program(&self) -> Result<&Program, Failure> {
+        let (program, _) = self.compiled.get_or_init(|| {
+            let start = Instant::now();
+            (Program::compile_updating(&self.function, self.updated), start.elapsed().as_secs_f64())
+        });
+        program.as_ref().map_err(|error| Failure::Compile(error.clone()))
+    }
+}
+
+/// A routine with a workspace of its own.
+pub struct Caller {
+    routine: Arc<Routine>,
+    workspace: Option<Workspace>,
+}
+
+impl Clone for Caller {
+    fn clone(&self) -> Self {
+        Self::new(&self.routine)
+    }
+}
+
+impl Caller {
+    pub fn new(routine: &Arc<Routine>) -> Self {
+        Self { routine: routine.clone(), workspace: None }
+    }
+
+    pub fn routine(&self) -> &Arc<Routine> {
+        &self.routine
+    }
+
+    #[inline]
+    fn call<const A: usize, const R: usize>(
+        &mut self,
+        args: [&[f64]; A],
+        results: [&mut [f64]; R],
+    ) -> Result<(), Failure> {
+        let program = self.routine.program()?;
+        let workspace = self.workspace.get_or_insert_with(|| program.workspace());
+        program.call_f64(args, results, workspace).map_err(Failure::Fault)
+    }
+
+    /// Calls a [`Routine::reading`].
+    #[inline]
+    pub fn read<const R: usize>(
+        &mut self,
+        time: f64,
+        continuous: &[f64],
+        constants: Constants<'_>,
+        results: [&mut [f64]; R],
+    ) -> Result<(), Failure> {
+        self.call([&[time], continuous, constants.discrete, constants.parameters], results)
+    }
+
+    /// Calls a [`Routine::jump`].
+    pub fn jump(&mut self, state: &mut State, cause: &[f64]) -> Result<(), Failure> {
+        self.call([&[state.time], &state.parameters, cause], [&mut state.continuous, &mut state.discrete])
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+    Both,
+    /// Fires whenever the value is positive.
+    Level,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Guard {
+    pub direction: Direction,
+    /// Whether a jump across zero counts even when an `external` stage or the host made it.
+    pub follows_all_jumps: bool,
+}
+
+/// Actions that run together. Triggers are numbered clocks first, then guards.
+pub struct Stage {
+    /// The stage runs if one of these fired.
+    pub triggers: Vec<usize>,
+    /// Its cause has a 1 for each trigger of the system that fired, and a 0 for each other.
+    pub jump: Option<Arc<Routine>>,
+    /// Whether the host gets control after the jump.
+    pub pauses: bool,
+    /// Whether these are the user's own events: their times are logged, and see [`Guard::follows_all_jumps`].
+    pub external: bool,
+}
+
+/// A compiled diagram: immutable, and shared between runs and threads.
+pub struct System {
+    pub ode: Arc<Ode>,
+    /// Gives each clock's first time that is not in the past and at which it has not ticked, or infinity.
+    /// It is asked at instants only.
+    pub clocks: Option<Arc<Routine>>,
+    /// Gives each guard's value, and then a vector that is zero where a guard is switched off.
+    pub guard_values: Option<Arc<Routine>>,
+    pub guards: Vec<Guard>,
+    /// Whether guards are cheap enough to look at inside each adaptive step as well as at its end.
+    pub scans_steps: bool,
+    /// Picks the current piece of each piecewise source, before and after each round of stages. Its cause is empty.
+    pub settle: Option<Arc<Routine>>,
+    pub stages: Vec<Stage>,
+    /// Runs after each sample. Its cause is the length of the step.
+    pub stepped: Option<Arc<Routine>>,
+    /// False where `stepped` only keeps first guesses, which change no value.
+    pub stepped_changes_values: bool,
+    /// Whether the host gets control after each sample.
+    pub pauses_at_samples: bool,
+}
+
+impl System {
+    pub fn clock_count(&self) -> usize {
+        self.clocks.as_ref().map_or(0, |clocks| clocks.width())
+    }
+
+    pub fn trigger_count(&self) -> usize {
+        self.clock_count() + self.guards.len()
+    }
+
+    pub fn compile_seconds(&self) -> f64 {
+        let fixed = [&self.clocks, &self.guard_values, &self.settle, &self.stepped];
+        let routines = fixed.into_iter().chain(self.stages.iter().map(|stage| &stage.jump)).flatten();
+        self.ode.compile_seconds() + routines.map(|routine| routine.compile_seconds()).sum::<f64>()
+    }
+}
