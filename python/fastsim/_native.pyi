@@ -143,6 +143,40 @@ class FastCall:
 
 # The importer
 
+@final
+class Model:
+    """A parsed ONNX file. What cannot be used raises ModelError."""
+
+    def __new__(cls, content: bytes, path: str | None, side_files: dict[str, bytes]) -> Self:
+        """Side files that are not given are read from beside `path`."""
+    @staticmethod
+    def open(path: str) -> Model: ...
+    @staticmethod
+    def operators() -> list[tuple[str, str, int]]:
+        """The dispatch table: domain, name, and the opset from which the entry holds."""
+    def files(self) -> tuple[bytes, dict[str, bytes]]:
+        """The file, and the side files that have been read."""
+    def inputs(self) -> list[tuple[str, str | None, list[int | str] | None, bool]]:
+        """Name, element type if it is supported, axes if they are declared, and whether it has an initializer."""
+    def outputs(self) -> list[str]: ...
+    def opsets(self) -> dict[str, int]: ...
+    def producer(self) -> str: ...
+    def warnings(self) -> list[str]: ...
+    def parameter_count(self) -> int: ...
+    def weights(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[tuple[int, str, str, bool]]:
+        """The stored floats that the outputs need: index, name, Constant node's name, and whether a layer's."""
+    def weight_values(self, indices: Sequence[int]) -> list[NDArray[Any]]: ...
+    def side_file_names(self) -> set[str]: ...
+    def patched(self, values: dict[int, NDArray[Any]], renamed: dict[str, str]) -> tuple[bytes, dict[str, bytes]]:
+        """The file and its renamed side files, with new values for these weights."""
+    def lower(
+        self, inputs: Sequence[tuple[str, Sequence[int]]], options: object
+    ) -> tuple[Function, list[tuple[str, int, str]], bool]:
+        """The function; each output's form, number and element type; and whether it draws random numbers.
+
+        `options` is a `fastsim._onnx.options.Options`. `src/onnx/lower.rs` describes the function and the forms.
+        """
+
 # The run loop
 
 # (dt, dt_min, dt_max, absolute, relative, adaptive, newton_tolerance, newton_iterations)

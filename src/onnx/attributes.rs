@@ -21,10 +21,10 @@ pub trait AttributeValue<'m>: Sized {
 }
 
 /// The numbers of `AttributeProto.type`.
-const FLOAT: i32 = 1;
+pub const FLOAT: i32 = 1;
 const INT: i32 = 2;
 const STRING: i32 = 3;
-const FLOATS: i32 = 6;
+pub const FLOATS: i32 = 6;
 const INTS: i32 = 7;
 const STRINGS: i32 = 8;
 

@@ -7,9 +7,13 @@ pub const ELEMENTS: usize = 1 << 28;
 /// Bytes of the file and its side files, and again of all tensors that its nodes compute.
 pub const MEMORY: usize = 8 << 30;
 /// Nodes in the file, and again after expanding functions and unrolling loops.
-pub const NODES: usize = 500_000;
+pub const NODES: usize = 250_000;
+/// Names, attributes, tensors and other entries in the file.
+pub const ENTRIES: usize = 4_000_000;
 /// Instructions built.
 pub const INSTRUCTIONS: usize = 2_000_000;
+/// Subgraphs inside one another. The parser cannot follow many more.
+pub const SUBGRAPH_NESTING: usize = 30;
 /// Subgraphs and function calls inside one another.
 pub const NESTING: usize = 64;
 /// Trips of a loop that is unrolled.

@@ -14,20 +14,29 @@ mod lower;
 mod model;
 mod node;
 mod ops;
+mod patch;
 mod plan;
 mod random;
+mod screening;
 mod side_files;
+mod signature;
+mod stored;
 mod tensors;
 mod walk;
+mod weights;
+mod wire;
 
 mod schema {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
 pub use elem::{Elem, Precision};
-pub use lower::{Lowered, Options, lower};
+pub use lower::{Form, Lowered, Obstacles, Options, lower};
 pub use model::Model;
 pub use ops::operators;
+pub use patch::Patched;
+pub use signature::{Axis, Input};
+pub use weights::Weight;
 
 /// Returns an error with this message. The walk puts the node's name in front.
 macro_rules! refuse {

@@ -12,11 +12,10 @@ use super::ops::NEWEST_OPSETS;
 use super::schema::{
     FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto,
 };
+use super::screening::screen;
 use super::side_files::{SideFiles, read_file};
-use super::{Elem, refuse, tensors};
+use super::{Elem, ensure, refuse, tensors};
 use crate::jit::{Error, Result, Tensor};
-
-pub const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Identifies a part of a [`Model`], which never moves.
 pub fn address<T>(part: &T) -> usize {
@@ -56,8 +55,15 @@ impl Model {
 
     /// Side files are taken from `side_files`, or else from beside `path`.
     pub fn parse(bytes: Bytes, path: Option<PathBuf>, side_files: BTreeMap<String, Bytes>) -> Result<Self> {
-        let mut proto = ModelProto::decode(bytes.clone()).map_err(|error| Error::Invalid(error.to_string()))?;
-        let Some(graph) = proto.graph.take() else { refuse!("it holds no graph") };
+        screen(&bytes)?;
+        let damaged = |error| Error::Invalid(format!("the file is damaged, or is not an ONNX model ({error})"));
+        let mut proto = ModelProto::decode(bytes.clone()).map_err(damaged)?;
+        let Some(graph) = proto.graph.take() else {
+            refuse!("the file has no graph: it is truncated, or is not an ONNX model")
+        };
+        // Opsets came with version 3 of the format, and are written after the graph.
+        let has_opsets = !proto.opset_import.is_empty() || proto.ir_version() < 3;
+        ensure!(has_opsets, "the file declares no opset, so it is probably truncated; download or export it again");
         let key = |f: &FunctionProto| [plain_domain(f.domain()), f.name(), f.overload()].map(String::from);
         let functions = proto.functions.iter().map(key).zip(0..).collect();
         let side_files = SideFiles::new(path, side_files);
@@ -68,8 +74,19 @@ impl Model {
         &self.bytes
     }
 
+    pub fn side_files_read(&self) -> BTreeMap<String, Bytes> {
+        self.side_files.contents().clone()
+    }
+
     pub fn opsets(&self) -> BTreeMap<&str, i64> {
         opset_versions(&self.proto.opset_import)
+    }
+
+    /// The opset of a domain that the file does not import: the first in the oldest files, else the newest.
+    pub(super) fn undeclared_opset(&self, domain: &str) -> i64 {
+        let newest =
+            NEWEST_OPSETS.iter().find(|known| known.0 == domain).filter(|_| !self.proto.opset_import.is_empty());
+        newest.map_or(1, |known| known.1)
     }
 
     /// One line for each opset that is newer than the operators here.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::model::address;
 use super::schema::{FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto};
 use super::walk::label;
-use super::{ensure, refuse};
+use super::{Model, ensure, limits, refuse};
 use crate::jit::Result;
 
 #[derive(Clone, Copy)]
@@ -50,10 +50,19 @@ enum Source<'m> {
     Node(usize),
 }
 
+/// The size of a plan with its subgraphs and the functions that it calls.
+#[derive(Clone, Copy, Default)]
+struct Expansion {
+    nodes: usize,
+    depth: usize,
+}
+
 /// Plans each subgraph and function once, however often it is lowered.
 #[derive(Default)]
 pub struct Planner<'m> {
     plans: FxHashMap<usize, Result<Rc<Plan<'m>>>>,
+    /// By the address of a plan. `None` while it is being measured.
+    expansions: FxHashMap<usize, Option<Expansion>>,
 }
 
 impl<'m> Planner<'m> {
@@ -77,6 +86,31 @@ impl<'m> Planner<'m> {
             self.plans.insert(key, plan);
         }
         self.plans[&key].clone()
+    }
+
+    /// Refuses recursion, and nesting or expansion past the limits, before anything is lowered.
+    pub fn check_expansion(&mut self, model: &'m Model, plan: &Plan<'m>) -> Result<()> {
+        self.expansion(model, plan, 0).map(drop)
+    }
+
+    fn expansion(&mut self, model: &'m Model, plan: &Plan<'m>, depth: usize) -> Result<Expansion> {
+        let check_depth = |depth| limits::check(depth, limits::NESTING, "levels of nesting of subgraphs and functions");
+        check_depth(depth)?;
+        let mut total = Expansion { nodes: plan.steps.len(), depth: 0 };
+        for &Step { node, .. } in &plan.steps {
+            let mut inner: Vec<_> = subgraphs(node).map(|graph| self.subgraph(graph)).collect();
+            inner.extend(model.function(node).map(|function| self.function(function)));
+            for plan in inner.into_iter().flatten() {
+                let known = self.expansions.insert(address(&*plan), None);
+                ensure!(!matches!(known, Some(None)), "{} is a recursive call of a local function", label(node));
+                let found = known.flatten().map_or_else(|| self.expansion(model, &plan, depth + 1), Ok)?;
+                self.expansions.insert(address(&*plan), Some(found));
+                total = Expansion { nodes: total.nodes + found.nodes, depth: total.depth.max(found.depth + 1) };
+                limits::check(total.nodes, limits::NODES, "nodes, with its functions expanded")?;
+                check_depth(depth + total.depth)?;
+            }
+        }
+        Ok(total)
     }
 
     /// The names that a node reads, in its subgraphs too. A faulty subgraph is reported if it is lowered.

@@ -72,7 +72,7 @@ impl SideFiles {
         ensure!(stated == length, "it has {stated} bytes in the side file {location:?}, but its shape needs {length}");
         let (content, end) = (self.file(location)?, offset.saturating_add(length));
         ensure!(
-            !content.starts_with(super::model::LFS_POINTER),
+            !content.starts_with(super::screening::LFS_POINTER),
             "the side file {location:?} is a Git LFS pointer; fetch it with `git lfs pull`"
         );
         ensure!(

@@ -14,6 +14,7 @@ use super::model::{address, opset_versions, plain_domain};
 use super::node::Node;
 use super::plan::{Initializer, Plan, Planner, Step, subgraphs};
 use super::schema::{AttributeProto, FunctionProto, NodeProto};
+use super::stored::Array;
 use super::{Elem, Model, Options, ensure, limits, ops, refuse};
 use crate::jit::{Builder, DType, Error, Limits, Op, Result, Tensor, Type, Value};
 
@@ -43,15 +44,15 @@ pub struct Importer<'m> {
     pub options: &'m Options,
     pub planner: Planner<'m>,
     pub obstacles: Vec<String>,
+    /// The parameters that stand for stored arrays, by [`Array::id`].
+    pub tunable: FxHashMap<usize, Item>,
     /// The iteration numbers of the enclosing loops that are not unrolled.
     pub trips: Vec<Value>,
     /// The parameter that holds the seed and the number of the draw, once a node has asked for it.
     pub random_input: Option<Value>,
     random_streams: i64,
     frame: Frame<'m>,
-    callers: Vec<Frame<'m>>,
     searched: FxHashSet<usize>,
-    nesting: usize,
     nodes_lowered: usize,
     bytes_computed: usize,
 }
@@ -68,13 +69,12 @@ impl<'m> Importer<'m> {
             options,
             planner: Planner::default(),
             obstacles: Vec::new(),
+            tunable: FxHashMap::default(),
             trips: Vec::new(),
             random_input: None,
             random_streams: 0,
             frame: Frame { opsets: model.opsets(), ..Frame::default() },
-            callers: Vec::new(),
             searched: FxHashSet::default(),
-            nesting: 0,
             nodes_lowered: 0,
             bytes_computed: 0,
         }
@@ -96,14 +96,12 @@ impl<'m> Importer<'m> {
     }
 
     /// Lowers a plan in a new scope, with its inputs bound to these items.
+    /// [`Planner::check_expansion`] has bounded how deep this recurses.
     pub fn walk(&mut self, plan: &Plan<'m>, inputs: Vec<Option<Item>>) -> Result<Vec<Item>> {
-        limits::check(self.nesting, limits::NESTING, "subgraphs and functions inside one another")?;
-        self.nesting += 1;
         let inputs = inputs.into_iter().chain(std::iter::repeat(None));
         self.frame.scopes.push(plan.inputs.iter().copied().zip(inputs).collect());
         let outputs = self.walk_in_scope(plan);
         self.frame.scopes.pop();
-        self.nesting -= 1;
         outputs
     }
 
@@ -142,11 +140,20 @@ impl<'m> Importer<'m> {
     }
 
     fn initializer(&mut self, initializer: Initializer<'m>) -> Result<Item> {
-        let (tensor, elem) = match initializer {
-            Initializer::Dense(proto) => self.model.tensor(proto)?,
-            Initializer::Sparse(proto) => self.model.sparse_tensor(proto)?,
-        };
-        Ok(self.constant(&tensor, elem))
+        match initializer {
+            Initializer::Dense(proto) => self.stored(Array::Tensor(proto)),
+            Initializer::Sparse(proto) => {
+                self.model.sparse_tensor(proto).map(|(tensor, elem)| self.constant(&tensor, elem))
+            }
+        }
+    }
+
+    /// A stored array: a constant, or the parameter that stands for it.
+    pub fn stored(&mut self, array: Array) -> Result<Item> {
+        match self.tunable.get(&array.id()) {
+            Some(parameter) => Ok(parameter.clone()),
+            None => array.read(self.model).map(|(tensor, elem)| self.constant(&tensor, elem)),
+        }
     }
 
     fn bind(&mut self, name: &'m str, item: Item) {
@@ -204,9 +211,7 @@ impl<'m> Importer<'m> {
                  supported), or choose `outputs=` that do not need it"
             )
         };
-        let Some(&opset) = self.frame.opsets.get(domain) else {
-            refuse!("the file declares no opset for its domain; it may be truncated, or else export it again")
-        };
+        let opset = self.frame.opsets.get(domain).copied().unwrap_or_else(|| self.model.undeclared_opset(domain));
         match ops::versions(domain, node.op_type()).take_while(|operator| operator.since <= opset).last() {
             Some(operator) => Ok((operator, opset)),
             None => refuse!(
@@ -250,12 +255,6 @@ impl<'m> Importer<'m> {
         args: Vec<Option<Item>>,
         given: &[Attribute<'m>],
     ) -> Result<Vec<Item>> {
-        let running = |frame: &Frame| frame.function.is_some_and(|called| std::ptr::eq(called, function));
-        ensure!(
-            !self.callers.iter().chain([&self.frame]).any(running),
-            "the function {:?} is recursive",
-            function.name()
-        );
         ensure!(args.len() <= function.input.len(), "it has more inputs than its function takes");
         ensure!(given.iter().all(|a| a.proto.g.is_none()), "passing a graph to a function is not supported");
         let plan = self.planner.function(function)?;
@@ -264,9 +263,9 @@ impl<'m> Importer<'m> {
         let mut opsets = self.frame.opsets.clone();
         opsets.extend(opset_versions(&function.opset_import));
         let frame = Frame { function: Some(function), opsets, attributes, scopes: Vec::new() };
-        self.callers.push(std::mem::replace(&mut self.frame, frame));
+        let caller = std::mem::replace(&mut self.frame, frame);
         let outputs = self.walk(&plan, args);
-        self.frame = self.callers.pop().unwrap_or_default();
+        self.frame = caller;
         outputs
     }
 }

@@ -5,6 +5,7 @@ mod builder;
 mod callback;
 mod errors;
 mod function;
+mod onnx;
 mod program;
 mod run;
 mod solvers;
@@ -17,6 +18,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<builder::PyBuilder>()?;
     module.add_class::<builder::PyRegion>()?;
     module.add_class::<function::PyFunction>()?;
+    module.add_class::<onnx::PyModel>()?;
     module.add_class::<program::FastCall>()?;
     module.add_class::<program::PyProgram>()?;
     module.add_class::<run::PyRun>()?;

@@ -1,22 +1,19 @@
 //! Constants, and Identity, which passes on sequences as well as tensors.
 
 use super::prelude::*;
-use crate::jit::Data;
-use crate::onnx::item::{Item, Operand};
+use crate::onnx::stored::Array;
 
 pub const OPERATORS: &[Operator] =
     &[op("Constant", 1, constant), op("ConstantOfShape", 9, constant_of_shape), op("Identity", 1, identity)];
 
 fn constant(n: &mut Node) -> Result<()> {
-    let floats = |shape: &[usize], x: Vec<f64>| Tensor::new(shape, Data::F32(x.iter().map(|&x| x as f32).collect()));
-    let (tensor, elem) = if let Some(found) = n.tensor_attr("value")? {
+    let attribute = |name| n.maybe(name).ok().flatten().and_then(Array::of_attribute);
+    if let Some(array) = ["value", "value_float", "value_floats"].into_iter().find_map(attribute) {
+        let item = n.importer.stored(array)?;
+        return n.output_item(item);
+    }
+    let (tensor, elem) = if let Some(found) = n.tensor_attr("sparse_value")? {
         found
-    } else if let Some(found) = n.tensor_attr("sparse_value")? {
-        found
-    } else if let Some(x) = n.maybe("value_float")? {
-        (floats(&[], vec![x]), Elem::F32)
-    } else if let Some(x) = n.maybe::<Vec<f64>>("value_floats")? {
-        (floats(&[x.len()], x), Elem::F32)
     } else if let Some(i) = n.maybe("value_int")? {
         (Tensor::from_i64(&[], vec![i]), Elem::I64)
     } else if let Some(i) = n.maybe::<Vec<i64>>("value_ints")? {
@@ -24,9 +21,8 @@ fn constant(n: &mut Node) -> Result<()> {
     } else {
         refuse!("it has no numeric value, and strings are not supported")
     };
-    let tensor = tensor.converted(n.dtype_of(elem));
-    let value = n.constant(tensor);
-    n.output_item(Item::Tensor(Operand { value, elem }))
+    let item = n.importer.constant(&tensor, elem);
+    n.output_item(item)
 }
 
 fn constant_of_shape(n: &mut Node) -> Result<()> {

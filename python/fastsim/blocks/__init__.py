@@ -1,0 +1,5 @@
+"""The block library."""
+
+from ._onnx import ONNXFunction
+
+__all__ = ["ONNXFunction"]
