@@ -11,6 +11,8 @@ class TraceError(TypeError):
     """A function cannot be compiled, and no fallback applies."""
 
     __module__ = "fastsim"
+    impure = False
+    """Whether the cause is a side effect, a random draw or a clock, rather than a construct that cannot be traced."""
 
 
 class SimulationError(RuntimeError):

@@ -1,0 +1,43 @@
+"""Turns Python and NumPy code into IR.
+
+    with Trace(after=old_watch) as trace:
+        x, t = trace.input((2,)), trace.input((), weak=True)
+        rate = trace.lift(trace.call(rhs, x, t))       # TraceError if it cannot be compiled: then use `call_python`
+    program = trace.finish([rate]).compile()           # takes (x, t, trace.slots.values())
+
+Before each use of the program, `trace.watch.changed()` says whether to trace again; if not, `trace.slots.values()`
+is all that may have changed. `apply(function, *args, outer.adopt(trace.slots))` inlines it in another trace.
+
+Inside `Trace.call` all code but NumPy's, SciPy's, the standard library's and this package's is cloned and sees
+stand-ins (see `rebinding`). A class or function with `_fastsim_opaque = True` is passed through untouched and
+unwatched; it gets tracers, and should pass what else it gets through `plain` or `Trace.lift`. An `Interceptor` gives
+meaning to reads and writes of chosen objects.
+"""
+
+# The order matters: `tracer` imports the modules that implement its operators.
+from .tracer import Tracer  # isort: skip
+from .callbacks import call_python, callback
+from .context import current_trace, describe
+from .dispatch import is_traced, plain
+from .parameter import Parameter
+from .rebinding.world import Interceptor
+from .rules import elementwise, linalg, reductions, shaping  # noqa: F401
+from .slots import Slots
+from .trace import Trace, apply
+from .watch import Watch
+
+__all__ = [
+    "Interceptor",
+    "Parameter",
+    "Slots",
+    "Trace",
+    "Tracer",
+    "Watch",
+    "apply",
+    "call_python",
+    "callback",
+    "current_trace",
+    "describe",
+    "is_traced",
+    "plain",
+]

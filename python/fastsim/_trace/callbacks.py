@@ -1,0 +1,66 @@
+"""Calling Python from compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import trees
+from .branches import is_numeric
+from .context import active, current_trace, describe
+from .rebinding.world import original
+from .storage import Shape
+from .tracer import Tracer
+
+
+def _as_result(value: Any, shape: Shape, name: str) -> NDArray[np.float64]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must return real numbers, but returned {value!r}")
+    if array.size != np.prod(shape):
+        raise ValueError(f"{name} returned shape {array.shape}, but shape {shape} was expected")
+    return array.astype(np.float64).reshape(shape)
+
+
+def call_python(
+    function: Callable[..., Any], args: Sequence[Any], shapes: Sequence[Shape], name: str | None = None
+) -> list[Tracer]:
+    """Calls `function(*args)` at run time, with differenced derivatives.
+
+    It gets arrays, or Python numbers for rank 0, and returns one float value per shape: bare if there is one.
+    """
+    trace, label = active(), name or describe(function)
+
+    def run(*arrays: NDArray[Any]) -> list[NDArray[np.float64]]:
+        given = function(*[array if array.ndim else array.item() for array in arrays])
+        results = [given] if len(shapes) == 1 else given if shapes else []
+        return [_as_result(result, shape, label) for result, shape in zip(results, shapes, strict=True)]
+
+    def build() -> list[int]:
+        values = [trace.lift(arg).value for arg in args]
+        return trace.builder.callback(label, run, values, [("float64", tuple(shape)) for shape in shapes])
+
+    # The builder cannot tell that a replay makes the same call.
+    return [trace.wrap(value) for value in (trace.frame.deciding().once(build) if trace.frame else build())]
+
+
+def callback(f: Callable[..., Any], *args: Any, shape: int | Sequence[int] = ()) -> Any:
+    """Calls the pure Python function `f(*args)` from compiled code, and gives its float result of this shape.
+
+    Derivatives through it are finite differences. A call whose result is unused may be dropped.
+    """
+    dims = (shape,) if isinstance(shape, int) else tuple(map(int, shape))
+    if current_trace() is None:
+        return _as_result(f(*args), dims, describe(f))[()]
+    function = original(f)
+    leaves, structure = trees.flatten(args)
+    fixed = [None if is_numeric(leaf) else [original(leaf)] for leaf in leaves]
+
+    def with_arguments(*numbers: Any) -> Any:
+        given = iter(numbers)
+        return function(*trees.unflatten(structure, [next(given) if kept is None else kept[0] for kept in fixed]))
+
+    return call_python(with_arguments, list(filter(is_numeric, leaves)), [dims], describe(function))[0]

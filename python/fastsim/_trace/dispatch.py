@@ -1,0 +1,138 @@
+"""Sends a library call to NumPy itself if all its arguments are plain numbers, and else to its tracing rule."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .context import CURRENT, StandIn, active, refusal
+from .parameter import Parameter
+from .tracer import Tracer
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+# By the function, or by its dotted name for those of SciPy, which is not imported here.
+RULES: dict[Any, Callable[..., Any]] = {}
+# Functions that write to an argument or may give a view of one: their rules also run on plain numbers.
+ALIASING: set[Any] = set()
+
+
+class Symbolic:
+    """A traced value that is no `Tracer`."""
+
+    __slots__ = ()
+
+
+def rule(*functions: Any, aliasing: bool = False) -> Callable[[Rule], Rule]:
+    """Registers the decorated function as the traced version of these."""
+
+    def register(implementation: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, implementation))
+        ALIASING.update(functions if aliasing else ())
+        return implementation
+
+    return register
+
+
+def plain(x: Any) -> Any:
+    """`x` with ordinary containers, types and functions in place of their stand-ins."""
+    kind = type(x)
+    if kind is list or kind is tuple:
+        return kind([plain(item) for item in x])
+    if kind is dict:
+        return {key: plain(item) for key, item in x.items()}
+    return kind._plain(x) if issubclass(kind, StandIn) else x
+
+
+def is_symbolic(x: Any) -> bool:
+    """Whether a `plain` value holds anything that is only known at run time."""
+    kind = type(x)
+    if kind is Tracer:
+        return not x.is_known
+    if issubclass(kind, list | tuple):
+        return any(map(is_symbolic, x))
+    return any(map(is_symbolic, x.values())) if kind is dict else issubclass(kind, Parameter | Symbolic)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether a trace is being built and these hold a tracer or a parameter, at any depth."""
+
+    def holds(x: Any) -> bool:
+        if type(x) is dict or isinstance(x, list | tuple):
+            return any(map(holds, x.values() if type(x) is dict else x))
+        return isinstance(x, Tracer | Parameter | Symbolic)
+
+    return CURRENT.get() is not None and holds(plain(values))
+
+
+def concrete(x: Any, use: str = "this argument") -> Any:
+    """A `plain` value with NumPy's arrays and scalars in place of tracers, which must be constant."""
+    kind = type(x)
+    if kind is Tracer:
+        return x.numbers(use)[()]
+    if kind is list or kind is tuple:
+        return kind([concrete(item, use) for item in x])
+    if isinstance(x, Parameter | Symbolic):
+        raise refusal(f"{use} needs a plain number, but gets a traced value")
+    return {key: concrete(item, use) for key, item in x.items()} if kind is dict else x
+
+
+def adopted(result: Any) -> Any:
+    """A library's result, with its arrays made fit to be indexed by traced values and to hold them."""
+    kind = type(result)
+    if kind is np.ndarray:
+        return active().known(result) if result.ndim and result.dtype.kind in "biufc" else result
+    if kind is list or kind is tuple:
+        return kind([adopted(item) for item in result])
+    return result._make(map(adopted, result)) if issubclass(kind, tuple) and hasattr(kind, "_make") else result
+
+
+def name_of(function: Any) -> str:
+    """The dotted name under which users know a library's function."""
+    parts = (getattr(function, "__module__", None) or "").split(".")
+    public = [part for part in parts if part and not part.startswith("_") and part != "builtins"]
+    return ".".join([*public[:2], getattr(function, "__name__", type(function).__name__)])
+
+
+def call(function: Any, args: Any, kwargs: Any) -> Any:
+    """Calls a function of NumPy, SciPy or `math` on values that may be traced."""
+    if isinstance(function, np.ufunc):
+        return ufuncs.call(function, "__call__", args, kwargs)
+    args, kwargs = plain(tuple(args)), plain(kwargs)
+    symbolic = is_symbolic(args) or is_symbolic(kwargs)
+    if not symbolic and not (function in ALIASING and args and type(args[0]) is Tracer) and "out" not in kwargs:
+        return adopted(function(*concrete(args), **concrete(kwargs)))
+    if kwargs.get("out") is not None:
+        return ufuncs.store(kwargs.pop("out"), call(function, args, kwargs))
+    kwargs.pop("out", None)
+    implementation = RULES.get(function) or RULES.get(name_of(function))
+    if implementation is None:
+        raise refusal(f"{name_of(function)} cannot be traced; write it with other functions, or use fastsim.callback")
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError:
+        check_arguments(implementation, name_of(function), args, kwargs)
+        raise
+
+
+def check_arguments(implementation: Callable[..., Any], name: str, args: Any, kwargs: Any) -> None:
+    """Refuses, by name, an option that a rule does not have."""
+    try:
+        _signature(implementation).bind(*args, **kwargs)
+    except TypeError as error:
+        raise refusal(f"{name} cannot be traced with these arguments: it {error}") from None
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def lift(x: Any, dtype: Any = None) -> Tracer:
+    """`x` as a tracer of the current trace."""
+    return active().lift(x, dtype)
+
+
+from . import ufuncs  # noqa: E402

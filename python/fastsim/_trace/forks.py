@@ -1,0 +1,221 @@
+"""A plain `if` on a traced value: the function runs once per path, and the paths are joined into `if` regions.
+
+Each fork opens a scope that reuses what was built before it, so replaying the start of a function builds nothing.
+A helper function forks on its own where the caller cannot tell, so that ten calls make twenty paths, not a thousand.
+"""
+
+from __future__ import annotations
+
+import dis
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._errors import TraceError
+from . import trees
+from .branches import Branch, Fault, Mismatch, join
+from .context import refusal, user_line
+from .tracer import Tracer
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+MAX_PATHS = 64
+# Paths that raise are short, and so many checks of an argument are ordinary, that they have their own bound.
+_MAX_DEPTH = 4 * MAX_PATHS
+_RAISE = dis.opmap["RAISE_VARARGS"]
+T = TypeVar("T")
+
+
+class _Escalate(BaseException):
+    """A helper that has forked turns out to affect its caller, which must fork in its place."""
+
+
+class _Fork:
+    def __init__(self, condition: int, position: int) -> None:
+        self.condition, self.position, self.line = condition, position, user_line()
+        self.if_true: Branch | None = None
+
+
+class Frame:
+    """The exploration of one callable's paths."""
+
+    def __init__(self, trace: Trace, *, helper: bool, lenient: bool = False) -> None:
+        self.trace, self.parent, self.helper, self.lenient = trace, trace.frame, helper, lenient
+        # Arrays made from this reading of the trace's clock on belong to the current run.
+        self.start = 0
+        self.has_forked = self.escalated = False
+        # A helper that has written to its caller's arrays cannot be run again, and leaves forking to the caller.
+        self.transparent = False
+        self._forks: list[_Fork] = []
+        self._log: list[Any] = []
+        self._position = 0
+        self._decided: dict[int, bool] = {}
+        self._paths = 0
+
+    def deciding(self) -> Frame:
+        return self.parent.deciding() if self.transparent and self.parent else self
+
+    def once(self, compute: Callable[[], T]) -> T:
+        """`compute()`, or what it gave before if this part of the run is a replay."""
+        if self._position == len(self._log):
+            self._log.append(compute())
+        self._position += 1
+        return self._log[self._position - 1]  # type: ignore[no-any-return]
+
+    def decide(self, condition: int) -> bool:
+        decision = self._decided[condition] = self.once(lambda: self._new_decision(condition))
+        return decision
+
+    def _new_decision(self, condition: int) -> bool:
+        builder = self.trace.builder
+        constant = builder.constant_value(condition)
+        if constant is not None:
+            return bool(constant)
+        frame: Frame | None = self
+        while frame is not None:
+            if condition in frame._decided:
+                return frame._decided[condition]
+            frame = frame.parent
+        if len(self._forks) >= _MAX_DEPTH:
+            raise self._too_many_paths(user_line())
+        self._forks.append(_Fork(condition, self._position))
+        self.has_forked = True
+        builder.enter(reusing=True)
+        return True
+
+    def _too_many_paths(self, line: str) -> TraceError:
+        return refusal(
+            f"`if` or `while` on traced values gives more than {MAX_PATHS} paths at {line}; "
+            "use np.where, fastsim.cond or fastsim.while_loop, or move the `if` into a helper function"
+        )
+
+    def explore(self, body: Callable[[], Any]) -> Any:
+        """Runs all paths of `body`, and gives their joint result."""
+        trace, depth = self.trace, self.trace.builder.depth
+        trace.frame = self
+        try:
+            while True:
+                result = self._run(body)
+                while self._forks and self._forks[-1].if_true is not None:
+                    result = self._join(self._forks[-1], Branch(trace, result))
+                if not self._forks:
+                    break
+                self._turn(self._forks[-1], Branch(trace, result))
+        except BaseException:
+            if self.has_forked:
+                trace.builder.unwind(depth)
+            raise
+        finally:
+            trace.frame = self.parent
+        if type(result) is Fault:
+            raise refusal(f"every path raises: {result.message}")
+        return result
+
+    def _turn(self, fork: _Fork, if_true: Branch) -> None:
+        """Prepares the run that takes the other side of the last fork."""
+        fork.if_true = if_true
+        self._log[fork.position :] = [False]
+        self.trace.builder.enter(reusing=True)
+
+    def _join(self, fork: _Fork, if_false: Branch) -> Any:
+        assert fork.if_true is not None
+        self._forks.pop()
+        try:
+            return join(fork.condition, fork.if_true, if_false, lenient=self.lenient)
+        except Mismatch as mismatch:
+            if self.helper:
+                raise self.escalate() from None
+            raise refusal(f"the branches of the `if` at {fork.line} give different shapes: {mismatch}") from None
+
+    def _run(self, body: Callable[[], Any]) -> Any:
+        trace = self.trace
+        self.start = trace.clock = trace.clock + 1
+        self._position, self._decided = 0, {}
+        formatted = trace.formatted
+        try:
+            result = body()
+        except Exception as error:
+            if not self.has_forked or trace.refused is not None:
+                raise
+            if self.helper:
+                raise self.escalate() from None
+            if not raised_on_purpose(error):
+                raise
+            trace.formatted = formatted
+            result = Fault(f"{type(error).__name__}: {error} (raised at {origin(error)})")
+        if self.escalated:
+            raise _Escalate
+        if self.has_forked:
+            self._end_path(result)
+        return result
+
+    def _end_path(self, result: Any) -> None:
+        self.trace.check_refusals()
+        self._paths += type(result) is not Fault
+        if self._paths > MAX_PATHS:
+            raise self._too_many_paths(self._forks[-1].line)
+        if self.helper and not self._can_be_copied(result):
+            raise self.escalate()
+
+    def _can_be_copied(self, result: Any) -> bool:
+        """Whether the caller could not tell the result from a copy: no array in it shares its memory."""
+        stores = [leaf._store for leaf in trees.flatten(result)[0] if type(leaf) is Tracer and leaf._store]
+        return len(set(stores)) == len(stores) and all(store.born >= self.start for store in stores)
+
+    def escalate(self) -> _Escalate:
+        self.escalated = True
+        return _Escalate()
+
+
+def call_helper(trace: Trace, body: Callable[[], Any]) -> Any:
+    """Runs a helper whose arguments hold no mutable objects but arrays."""
+    assert trace.frame is not None
+    # Whether the helper had to leave its forks to the caller. A replay must do the same, or lose its place.
+    escalated: list[bool] = trace.frame.deciding().once(list)
+    if escalated != [True]:
+        frame, formatted = Frame(trace, helper=True), trace.formatted
+        try:
+            result = frame.explore(body)
+            escalated[:] = [False]
+            return result
+        except _Escalate:
+            if not frame.escalated:
+                raise
+        if escalated:
+            raise refusal("a helper takes other paths when it is traced again")
+        escalated.append(True)
+        trace.formatted = formatted
+    return body()
+
+
+def note_write(trace: Trace, born: int) -> None:
+    """Checks a write to something that was made when the trace's clock read `born`."""
+    frame = trace.frame
+    while frame is not None and born < frame.start:
+        if not frame.helper:
+            raise refusal("a branch, loop body or transformed function writes to an array made outside it; copy it")
+        if frame.has_forked:
+            raise frame.escalate()
+        frame.transparent = True
+        frame = frame.parent
+
+
+def _last_traceback(error: BaseException, *, users: bool = False) -> Any:
+    entry, last = error.__traceback__, error.__traceback__
+    while entry is not None:
+        last = entry if not users or type(entry.tb_frame.f_globals) is not dict else last
+        entry = entry.tb_next
+    return last
+
+
+def raised_on_purpose(error: BaseException) -> bool:
+    """Whether a `raise` or `assert` in the user's own code raised this. Only such code has rebound globals."""
+    last = _last_traceback(error)
+    return type(last.tb_frame.f_globals) is not dict and last.tb_frame.f_code.co_code[last.tb_lasti] == _RAISE
+
+
+def origin(error: BaseException) -> str:
+    """The last line of the user's code in an exception's traceback."""
+    last = _last_traceback(error, users=True)
+    return f"{os.path.basename(last.tb_frame.f_code.co_filename)}:{last.tb_lineno}"

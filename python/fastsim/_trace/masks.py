@@ -1,0 +1,113 @@
+"""Indexing by a traced boolean mask, whose result has a length that only the run knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import dispatch, indexing
+from .context import refusal
+from .tracer import ARITHMETIC, BOOL, UNREFLECTED, Tracer
+
+_REDUCTIONS = ("sum", "prod", "mean", "max", "min", "any", "all")
+
+
+def _unknown_length(use: str) -> Exception:
+    return refusal(f"{use} needs the length of an array chosen by a traced mask; use np.where")
+
+
+class Selection(dispatch.Symbolic):
+    """`array[mask]`, kept at full size. It supports elementwise maths, reductions and assignment by the same mask."""
+
+    __slots__ = ("full", "mask")
+
+    def __init__(self, full: Tracer, mask: Tracer) -> None:
+        self.full, self.mask = full, mask
+
+    def aligned(self, x: Any) -> Any:
+        """Another operand, as it lies against the full array."""
+        if type(x) is Selection and x.mask.value == self.mask.value and x.full.ndim == self.full.ndim:
+            return x.full
+        if type(x) is Selection or np.ndim(dispatch.lift(x)) > self.full.ndim - self.mask.ndim:
+            raise _unknown_length("this operation")
+        return x
+
+    @property
+    def where(self) -> Any:
+        """The mask, ready to broadcast against the full array."""
+        return self.mask.reshape(self.mask.shape + (1,) * (self.full.ndim - self.mask.ndim))
+
+    @property
+    def size(self) -> Any:
+        return np.sum(np.broadcast_to(self.where, self.full.shape)).as_python()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method != "__call__" or kwargs or ufunc.signature or ufunc.nout != 1:
+            raise _unknown_length(ufunc.__name__)
+        return Selection(dispatch.lift(ufunc(*map(self.aligned, args))), self.mask)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.where, np.clip) and not kwargs:
+            return Selection(dispatch.lift(function(*map(self.aligned, args))), self.mask)
+        if function.__name__ not in _REDUCTIONS or len(args) > 1 or kwargs:
+            raise _unknown_length(dispatch.name_of(function))
+        if function in (np.max, np.min):
+            extreme = function(
+                np.where(self.where, self.full, (np.min if function is np.max else np.max)(self._safe()))
+            )
+            return self.full._trace.guard(extreme, np.any(self.mask), f"{function.__name__} of an empty selection")
+        return function(self.full, where=self.where)
+
+    def _safe(self) -> Any:
+        """The full array without the NaNs that unselected elements may hold."""
+        return np.where(self.where, self.full, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in _REDUCTIONS:
+            raise _unknown_length(f"`{name}`")
+        return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise _unknown_length("this operation")
+
+    __len__ = __iter__ = __bool__ = __getitem__ = __setitem__ = __array__ = __repr__ = _refuse
+
+
+def _define(name: str, ufunc: np.ufunc, order: int) -> None:
+    setattr(Selection, name, lambda *args: args[0].__array_ufunc__(ufunc, "__call__", *args[::order]))
+
+
+for _name, _ufunc in (ARITHMETIC | UNREFLECTED).items():
+    _define(f"__{_name}__", _ufunc, 1)
+for _name, _ufunc in ARITHMETIC.items():
+    _define(f"__r{_name}__", _ufunc, -1)
+
+
+def _masked_view(array: Tracer, entries: tuple[Any, ...]) -> tuple[Tracer, Tracer]:
+    """The view whose leading axes the mask covers, and the mask."""
+    place = next(k for k, entry in enumerate(entries) if type(entry) is Tracer and entry.dtype == BOOL)
+    before, mask, after = entries[:place], entries[place], entries[place + 1 :]
+    if not all(isinstance(x, int | np.integer) for x in before) or not all(
+        isinstance(x, int | np.integer | slice) or x is ... for x in after
+    ):
+        raise refusal("a traced mask can only be combined with integers before it, and with slices; use np.where")
+    view = array[(*before, *[slice(None)] * mask.ndim, *after)]
+    if view.shape[: mask.ndim] != mask.shape:
+        raise IndexError(f"boolean index of shape {mask.shape} did not match the indexed array of shape {view.shape}")
+    return view, mask
+
+
+def select(array: Tracer, entries: tuple[Any, ...]) -> Selection:
+    view, mask = _masked_view(array, entries)
+    return Selection(view.copy(), mask)
+
+
+def assign(array: Tracer, entries: tuple[Any, ...], value: Any) -> None:
+    view, mask = _masked_view(array, entries)
+    target = Selection(view, mask)
+    new = array._trace.wrap(indexing.fit(target.aligned(value), view.dtype, view.shape))
+    view[...] = np.where(target.where, new, view)

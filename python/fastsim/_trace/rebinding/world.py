@@ -1,0 +1,232 @@
+"""Chooses the stand-in for each outside value that one traced call reads."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import numbers
+import operator
+import sys
+import types
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..context import refusal, side_effect
+from ..slots import Slot
+from ..tracer import BOOL, FLOAT, INT, Tracer
+from ..watch import MISSING, Reader, slot_kind
+from . import functions, libraries, objects
+
+if TYPE_CHECKING:
+    from ..trace import Trace
+
+_SIMPLE = frozenset({float, int, bool, str, bytes, complex, type(None), np.float64})
+_IMMUTABLE = (
+    *(str, bytes, numbers.Number, np.generic, np.dtype, enum.Enum, range, slice, frozenset, BaseException),
+    *(types.EllipsisType, types.NotImplementedType, types.CodeType, np.finfo, np.iinfo),
+)
+
+
+class Interceptor:
+    """Lets the caller of `Trace.call` give meaning to reads and writes of outside objects, such as blocks."""
+
+    def begin(self) -> None:
+        """Runs before each path."""
+
+    def end(self, result: Any) -> Any:
+        """Runs after each path, and gives what is joined with the other paths' results."""
+        return result
+
+    def read(self, owner: Any, name: str) -> Any:
+        """What to use for an attribute or special method of a real object, or NotImplemented for the default.
+
+        A stand-in that changes the interceptor's state must call `Trace.note_write()` first.
+        """
+        return NotImplemented
+
+    def write(self, owner: Any, name: str, value: Any) -> bool:
+        """Takes over an assignment to an attribute of a real object. If not, it is refused as a side effect."""
+        return False
+
+
+class Policy(NamedTuple):
+    """The liberties that tracing takes. Each can make a function fail that traces without it."""
+
+    integer_slots: bool = True
+    helpers_fork: bool = True
+    float_slots: bool = True
+
+
+class World:
+    """The stand-ins of one traced call."""
+
+    def __init__(self, trace: Trace, policy: Policy, interceptor: Interceptor | None) -> None:
+        self.trace, self.policy, self.interceptor = trace, policy, interceptor
+        self.liberties_taken: set[str] = set()
+        self.namespaces: dict[int, functions.Globals] = {}
+        self.cells: dict[int, functions.Cell] = {}
+        self.catches = False
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}
+
+    def more_careful_policy(self) -> Policy | None:
+        """What to try after a failure, if anything."""
+        taken = [name for name in Policy._fields if name in self.liberties_taken]
+        return self.policy._replace(**{taken[0]: False}) if taken else None
+
+    def run(self, function: Any, args: Any) -> Any:
+        """Calls a function that the trace's current frame explores."""
+        function = self.argument(function)
+        if type(function) is types.MethodType and type(function.__func__) is functions.Helper:
+            function, args = function.__func__, (function.__self__, *args)
+        if type(function) is functions.Helper:
+            return functions.clone_of(function)(*args)
+        with functions.closure_unchanged(function):
+            return function(*args)
+
+    def argument(self, value: Any) -> Any:
+        """What a traced function gets for a value that its caller passes."""
+        if type(value) is Tracer:
+            return self.trace.lift(value).copy() if value._trace is not self.trace else value.copy()
+        if type(value) is np.ndarray and value.ndim and value.dtype.kind in "biufc":
+            return self.trace.known(value)
+        return self.stand_in(value)
+
+    def fetch(self, read: Reader, owner: Any, key: Any) -> Any:
+        """Reads and watches a value. One that is missing gives `MISSING`."""
+        watch = self.trace.watch
+        try:
+            value = read(owner, key)
+        except (AttributeError, LookupError, ValueError):
+            value = MISSING
+        if (id(owner), key) in watch.varying and (kind := slot_kind(value)) and self._allows_slot(value):
+            watch.keep_kind(read, owner, key, kind)
+            return self._from_slot(read, owner, key, value)
+        watch.keep(read, owner, key, value)
+        if type(value) in _SIMPLE or value is MISSING:
+            return value
+        return self.stand_in(
+            value, f"the array `{key}`" if isinstance(key, str) and read is not functions.read_cell else None
+        )
+
+    def _allows_slot(self, value: Any) -> bool:
+        floats = all(np.result_type(item).kind == "f" for item in (value if type(value) is tuple else (value,)))
+        liberty = "float_slots" if floats else "integer_slots"
+        allowed: bool = getattr(self.policy, liberty)
+        if allowed:
+            self.liberties_taken.add(liberty)
+        return allowed
+
+    def _from_slot(self, read: Reader, owner: Any, key: Any, value: Any) -> Any:
+        def typed(tracer: Tracer, like: Any) -> Tracer:
+            python = {float: FLOAT, int: INT, bool: BOOL}.get(type(like))
+            if python is not None:
+                return self.trace.lift(tracer, python).as_python()
+            tracer = self.trace.lift(tracer, like.dtype)
+            if tracer._store is not None:
+                tracer._store.outside, tracer._store.born = "an array outside the function", -1
+            return tracer
+
+        tracer = self.trace.slot(Slot(read, owner, key, np.shape(value)))
+        return tuple(map(typed, tracer, value)) if type(value) is tuple else typed(tracer, value)
+
+    def stand_in(self, value: Any, label: str | None = None) -> Any:
+        """What takes the place of an outside value. The same object always gets the same stand-in."""
+        if type(value) in _SIMPLE:
+            return value
+        found = self._stand_ins.get(id(value))
+        if found is None:
+            found = self._stand_ins[id(value)] = value, self._new_stand_in(value, label)
+        return found[1]
+
+    def _new_stand_in(self, value: Any, label: str | None) -> Any:
+        kind = type(value)
+        if kind is Tracer:
+            return self.trace.lift(value) if value._trace is not self.trace else value
+        if issubclass(kind, (objects.StandIn, *_IMMUTABLE)) or _is_opaque(value):
+            return value
+        if kind is np.ndarray:
+            return self._array(value, label or "an array outside the function")
+        if kind is tuple:
+            return tuple(self._item(value, i) for i in range(len(value)))
+        if kind is types.FunctionType and type(value.__globals__) is functions.Globals:
+            return value
+        if kind is types.MethodType:
+            return self._method(value)
+        if kind is functools.partial:
+            return functools.partial(*self.stand_in((value.func, *value.args)), **self.stand_in(value.keywords))
+        if kind is functools._lru_cache_wrapper:
+            return self.stand_in(value.__wrapped__)
+        library = libraries.stand_in(value)
+        if library is not MISSING:
+            return library
+        return functions.Helper(self, value) if kind is types.FunctionType else objects.proxy(self, value)
+
+    def _item(self, items: tuple[Any, ...], i: int) -> Any:
+        """A tuple cannot change, but an array in it can."""
+        return self.fetch(operator.getitem, items, i) if type(items[i]) is np.ndarray else self.stand_in(items[i])
+
+    def _method(self, method: types.MethodType) -> Any:
+        function, owner = method.__func__, method.__self__
+        if issubclass(type(owner), objects.StandIn) and type(function) is functions.Helper:
+            return method
+        if _is_opaque(owner):
+            return method
+        if libraries.is_library_function(function):
+            return objects.library_method(self, owner, method.__name__)
+        return types.MethodType(self.stand_in(function), self.stand_in(owner))
+
+    def _array(self, array: Any, label: str) -> Any:
+        if array.dtype.kind == "O":
+            raise refusal(f"{label} holds Python objects, which cannot be traced")
+        if array.ndim == 0:
+            return array[()]
+        if array.dtype.kind not in "biufc":
+            view = array.view()
+            view.flags.writeable = False
+            return view
+        tracer = self.trace.known(array)
+        assert tracer._store is not None
+        tracer._store.outside, tracer._store.born = label, -1
+        return tracer
+
+    def check_unwritten(self) -> None:
+        """Refuses assignments to `global` and `nonlocal` names, which went to the stand-ins."""
+        for namespace in self.namespaces.values():
+            for name in namespace.assigned():
+                raise side_effect(f"assigns the global `{name}`")
+        for cell in self.cells.values():
+            if cell.is_assigned():
+                raise side_effect(f"assigns the nonlocal `{cell.name}`")
+
+    def check_not_caught(self, what: str) -> None:
+        frame: types.FrameType | None = sys._getframe(1) if self.catches else None
+        while frame is not None:
+            if type(frame.f_globals) is functions.Globals and functions.is_in_try(frame):
+                raise refusal(f"{what} on a traced value is inside `try`, and compiled code cannot catch exceptions")
+            frame = frame.f_back
+
+
+def _is_opaque(value: Any) -> bool:
+    """Looks the flag up without running the object's own `__getattr__`."""
+    if type(value) is types.FunctionType:
+        return "_fastsim_opaque" in value.__dict__
+    return getattr(value if isinstance(value, type) else type(value), "_fastsim_opaque", False) is True
+
+
+def original(value: Any) -> Any:
+    """The real object behind a stand-in, or a function made while tracing with its real surroundings."""
+    kind = type(value)
+    if kind is Tracer:
+        return np.array(value.numbers("a callback that does not take it as an argument"))[()]
+    if issubclass(kind, objects.StandIn):
+        return kind._original(value)
+    if kind is types.FunctionType and type(value.__globals__) is functions.Globals:
+        return functions.restored(value, original)
+    if kind is types.MethodType:
+        return types.MethodType(original(value.__func__), original(value.__self__))
+    if kind is functools.partial:
+        return functools.partial(original(value.func), *original(value.args), **original(value.keywords))
+    if kind is list or kind is tuple:
+        return kind(map(original, value))
+    return {key: original(item) for key, item in value.items()} if kind is dict else value

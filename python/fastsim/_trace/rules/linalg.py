@@ -1,0 +1,273 @@
+"""Products of arrays, and linear algebra."""
+
+from __future__ import annotations
+
+import functools
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from ..context import active, refusal
+from ..dispatch import concrete, lift, rule
+from ..tracer import BOOL, FLOAT, Tracer
+from ..ufuncs import promote
+from .elementwise import ufunc
+from .reductions import axes_of, floating
+from .shaping import as_array
+
+
+@ufunc("matmul")
+def _matmul(a: Tracer, b: Tracer) -> Tracer:
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} are not aligned")
+    if a.dtype == BOOL:
+        return lift(_matmul(lift(a, FLOAT), lift(b, FLOAT)), BOOL)
+    return active().wrap(active().builder.matmul(a.value, b.value))
+
+
+ufunc("vecdot")(lambda a, b: np.sum(a * b, -1))
+ufunc("matvec")(lambda a, b: (a @ b[..., None])[..., 0])
+ufunc("vecmat")(lambda a, b: (a[..., None, :] @ b)[..., 0, :])
+
+
+@rule(np.dot)
+def _dot(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    if not a.shape or not b.shape:
+        return a * b
+    return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@rule(np.vdot)
+def _vdot(a: Any, b: Any) -> Any:
+    return as_array(a).ravel() @ as_array(b).ravel()
+
+
+@rule(np.inner)
+def _inner(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    return _tensordot(a, b, (-1, -1)) if a.shape and b.shape else a * b
+
+
+@rule(np.outer, np.linalg.outer)
+def _outer(a: Any, b: Any) -> Any:
+    return as_array(a).reshape(-1, 1) * as_array(b).ravel()
+
+
+@rule(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = as_array(a), as_array(b)
+    left, right = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int) else axes
+    left, right = axes_of(a, left), axes_of(b, right)
+    if [a.shape[k] for k in left] != [b.shape[k] for k in right]:
+        raise ValueError("shape-mismatch for sum")
+    a = np.moveaxis(a, left, range(a.ndim - len(left), a.ndim))
+    b = np.moveaxis(b, right, range(len(right)))
+    rows, inner, columns = a.shape[: a.ndim - len(left)], math.prod(b.shape[: len(right)]), b.shape[len(right) :]
+    return (a.reshape(math.prod(rows), inner) @ b.reshape(inner, math.prod(columns))).reshape(rows + columns)
+
+
+@rule(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    rank = max(a.ndim, b.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    product = a.reshape([n for m in left for n in (m, 1)]) * b.reshape([n for m in right for n in (1, m)])
+    return product.reshape([m * n for m, n in zip(left, right, strict=True)])
+
+
+@rule(np.cross, np.linalg.cross)
+def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    u, v = (list(np.moveaxis(as_array(x), k, 0)) for x, k in ((a, axisa), (b, axisb)))  # type: ignore[call-overload]
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(u) == len(v) == 2:
+        return u[0] * v[1] - u[1] * v[0]
+    u, v = [*u, 0][:3], [*v, 0][:3]
+    parts = [lift(u[i] * v[j] - u[j] * v[i]) for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.stack(np.broadcast_arrays(*parts), axisc)  # type: ignore[call-overload]
+
+
+@rule(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1)  # type: ignore[call-overload]
+
+
+@rule(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    return functools.reduce(_dot, arrays)
+
+
+@rule(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = promote(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))  # type: ignore[call-overload]
+    if len(v) > len(a):
+        return _correlate(v, a, mode)[::-1]
+    n = len(v)
+    padded = np.pad(a, {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode])
+    return np.lib.stride_tricks.sliding_window_view(padded, n) @ v
+
+
+@rule(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    short, long = sorted((np.atleast_1d(as_array(x)) for x in (v, a)), key=len)  # type: ignore[call-overload]
+    return _correlate(long, short[::-1], mode)
+
+
+def _einsum_labels(subscripts: str, operands: list[Tracer]) -> tuple[list[str], str]:
+    """Each operand's letters and the result's, with the ellipsis spelled out."""
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if len(terms) != len(operands):
+        raise ValueError(f"einsum got {len(operands)} operands for the subscripts {subscripts!r}")
+    counts = [x.ndim - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(counts)]
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in set(given) if c.isalpha() and given.count(c) == 1))
+    terms = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, counts, strict=True)]
+    result = result.replace("...", spare)
+    if any(len(term) != x.ndim for term, x in zip(terms, operands, strict=True)) or set(result) - set("".join(terms)):
+        raise ValueError(f"the einsum subscripts {subscripts!r} do not fit the operands")
+    return terms, result
+
+
+def _keeping(x: Any, term: str, wanted: str) -> tuple[Any, str]:
+    """An operand with repeated letters taken as diagonals, and letters that are not wanted summed."""
+    while (letter := next((c for c in term if term.count(c) > 1), None)) is not None:
+        first = term.index(letter)
+        x, term = np.diagonal(x, 0, first, term.index(letter, first + 1)), term.replace(letter, "", 2) + letter
+    summed = tuple(k for k, c in enumerate(term) if c not in wanted)
+    return (np.sum(x, summed) if summed else x), "".join(c for c in term if c in wanted)
+
+
+def _contracted(a: Any, left: str, b: Any, right: str, wanted: str) -> tuple[Any, str]:
+    """One batched matrix product."""
+    (a, left), (b, right) = _keeping(a, left, right + wanted), _keeping(b, right, left + wanted)
+    batch, inner = ([c for c in left if c in right and (c in wanted) is kept] for kept in (True, False))
+    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+    sizes = dict(zip(left, a.shape, strict=True))
+    for c, size in zip(right, b.shape, strict=True):
+        (sizes[c],) = np.broadcast_shapes((sizes.get(c, 1),), (size,))
+
+    def grouped(x: Any, term: str, *groups: list[str]) -> Any:
+        x = np.broadcast_to(x, [sizes[c] for c in term]).transpose([term.index(c) for group in groups for c in group])
+        return x.reshape([math.prod(sizes[c] for c in group) for group in groups])
+
+    a, b = grouped(a, left, batch, rows, inner), grouped(b, right, batch, inner, columns)
+    letters = "".join(batch + rows + columns)
+    return (a @ b if inner else a * b).reshape([sizes[c] for c in letters]), letters
+
+
+@rule(np.einsum)
+def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Any:
+    if not isinstance(subscripts, str):
+        raise refusal("np.einsum can only be traced with its subscripts as text")
+    operands = promote(*map(as_array, arrays))
+    terms, result = _einsum_labels(subscripts, operands)
+    x, term = operands[0], terms[0]
+    for k in range(1, len(terms)):
+        x, term = _contracted(as_array(x), term, operands[k], terms[k], "".join(terms[k + 1 :]) + result)
+    x, term = _keeping(x, term, result)
+    return as_array(x).transpose([term.index(c) for c in result])
+
+
+@rule(np.linalg.norm, "scipy.linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x, ord = floating(x), concrete(ord, "the order of a norm")
+    axes = axes_of(x, axis)
+    if ord is None or ord == "fro" or (ord == 2 and len(axes) == 1):
+        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = np.sum(abs(x), axes[abs(ord) != 1], keepdims=True)
+        return (np.max if ord > 0 else np.min)(sums, axes, keepdims=keepdims)
+    if len(axes) != 1:
+        raise refusal(f"the matrix norm of order {ord!r} cannot be traced")
+    if abs(ord) == math.inf:
+        return (np.max if ord > 0 else np.min)(abs(x), axes, keepdims=keepdims)
+    if ord == 0:
+        return np.sum(x != 0, axes, x.dtype, keepdims=keepdims)
+    return np.sum(abs(x) ** ord, axes, keepdims=keepdims) ** (1 / ord)
+
+
+@rule(np.linalg.vector_norm)
+def _vector_norm(x: Any, *, axis: Any = None, ord: Any = 2) -> Any:
+    return _norm(as_array(x).ravel() if axis is None else x, ord, axis)
+
+
+def _square(a: Any) -> Tracer:
+    matrix = floating(a)
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return matrix
+
+
+@rule(np.linalg.solve, "scipy.linalg.solve")
+def _solve(a: Any, b: Any) -> Any:
+    a, b = _square(a), floating(b)
+    if b.ndim == 1:
+        return _solve(a, b[:, None])[..., 0]
+    if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
+        raise ValueError(f"solve: shapes {a.shape} and {b.shape} are not aligned")
+    if a.ndim > 2 or b.ndim > 2:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return lift(list(map(_solve, *(np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)))))
+    trace = active()
+    trace.may_raise("np.linalg.solve")
+    return lift(trace.wrap(trace.builder.solve(lift(a, FLOAT).value, lift(b, FLOAT).value)), np.result_type(a, b))
+
+
+@rule(np.linalg.inv, "scipy.linalg.inv")
+def _inv(a: Any) -> Any:
+    a = _square(a)
+    return _solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+
+
+@rule(np.linalg.det, "scipy.linalg.det")
+def _det(a: Any) -> Any:
+    a = _square(a)
+    n = a.shape[-1]
+    if a.ndim > 2:
+        return lift([_det(matrix) for matrix in a])
+    if n <= 1:
+        return np.prod(a)
+    if n == 2:
+        return a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]
+    if n == 3:
+        return a[0] @ _cross(a[1], a[2])
+    return _eliminated_det(a)
+
+
+def _eliminated_det(a: Any) -> Any:
+    """Gaussian elimination with partial pivoting, down to the closed form."""
+    factor: Any = 1.0
+    while len(a) > 3:
+        row = np.argmax(abs(lift(a[:, 0])))
+        pivot = a[row].copy()
+        rest = np.where((lift(np.arange(1, len(a))) == row)[:, None], a[0], a[1:])
+        factor = factor * np.where(row == 0, pivot[0], -pivot[0])
+        a = rest[:, 1:] - _outer(rest[:, 0] / np.where(pivot[0] == 0, 1, pivot[0]), pivot[1:])
+    return factor * _det(a)
+
+
+@rule(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Any:
+    a, n = as_array(a), int(concrete(n, "the exponent of matrix_power"))
+    if n <= 1:
+        identity = np.broadcast_to(lift(np.eye(_square(a).shape[-1], dtype=a.dtype)), a.shape).copy()  # type: ignore[call-overload]
+        return a if n == 1 else identity if n == 0 else _matrix_power(_inv(a), -n)
+    half = _matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+@rule(np.linalg.cholesky)
+def _cholesky(a: Any) -> Any:
+    a = _square(a)
+    active().may_raise("np.linalg.cholesky")
+    lower = active().known(np.zeros(a.shape, a.dtype))
+    for j in range(a.shape[-1]):
+        column = a[..., j:, j] - np.sum(lower[..., j:, :j] * lower[..., j : j + 1, :j], -1)
+        lower[..., j:, j] = column / np.sqrt(column[..., :1])
+    return lower

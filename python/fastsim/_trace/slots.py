@@ -1,0 +1,60 @@
+"""Values that a program takes at run time, so that they can change without compiling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .watch import Reader
+
+if TYPE_CHECKING:
+    from .parameter import Parameter
+
+
+class Slot(NamedTuple):
+    """A number or array whose current value is `read(owner, key)`."""
+
+    read: Reader
+    owner: Any
+    key: Any
+    shape: tuple[int, ...]
+
+    @property
+    def identity(self) -> Hashable:
+        return self.read, id(self.owner), self.key, self.shape
+
+
+class Slots:
+    """The slots of a trace, laid end to end in one float64 vector in the order of their first use."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.parameters: list[Parameter] = []
+        self._places: dict[Hashable, tuple[Slot, slice]] = {}
+
+    def __iter__(self) -> Iterator[tuple[Slot, slice]]:
+        return iter(self._places.values())
+
+    def add(self, slot: Slot) -> None:
+        """Gives a new slot its place."""
+        start, self.size = self.size, self.size + math.prod(slot.shape)
+        self._places[slot.identity] = slot, slice(start, self.size)
+        if slot.key == "_array" and getattr(slot.owner, "_slot", None) is not None:
+            self.parameters.append(slot.owner)
+
+    def place(self, parameter: Parameter) -> slice | None:
+        """Where a parameter lies in the vector; None if the trace never used it."""
+        found = self._places.get(parameter._slot().identity)
+        return found[1] if found else None
+
+    def values(self) -> NDArray[np.float64]:
+        """A new vector of the current values."""
+        vector = np.empty(self.size)
+        for (read, owner, key, shape), place in self._places.values():
+            value = read(owner, key)
+            vector[place] = value.ravel() if len(shape) > 1 else value
+        return vector

@@ -1,0 +1,235 @@
+"""`Trace`: one program under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import TraceError
+from .._native import Builder, Function
+from . import dispatch, forks, trees
+from .context import CURRENT, active, refusal, user_line
+from .parameter import Parameter
+from .rebinding.world import Interceptor, Policy, World
+from .slots import Slot, Slots
+from .storage import Shape, Store
+from .tracer import BOOL, DTYPES, FLOAT, INT, NAMES, Tracer
+from .watch import Watch
+
+
+def _computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The IR's type for a NumPy type. Narrow integers are widened."""
+    if dtype in NAMES:
+        return DTYPES[NAMES[dtype]]
+    if dtype.kind in "iuf" and np.can_cast(dtype, INT if dtype.kind in "iu" else FLOAT):
+        return INT if dtype.kind in "iu" else FLOAT
+    raise refusal(f"values of type {dtype} cannot be traced; only real numbers, integers and booleans can")
+
+
+class Trace:
+    """A builder, with the slots and the watch of what has been traced into it. `with` makes it the current trace.
+
+    `after` is the watch of an earlier trace of the same functions: what has changed since becomes run-time slots.
+    `watch` is a watch to share with other traces.
+    """
+
+    def __init__(self, *, after: Watch | None = None, watch: Watch | None = None) -> None:
+        self.builder = Builder()
+        self.slots = Slots()
+        self.watch = watch if watch is not None else Watch(None if after is None else after.varying)
+        # Whether some path of a traced function raises.
+        self.may_fault = False
+        # The few values that an integer can have, by which it can fork where a plain one is needed.
+        self.choices: dict[int, tuple[int, ...]] = {}
+        # The state of the `call` in progress.
+        self.world: World | None = None
+        self.frame: forks.Frame | None = None
+        self.refused: TraceError | None = None
+        self.formatted: str | None = None
+        self.clock = 0
+        self._params: list[Hashable | None] = []
+        self._slot_values: dict[Hashable, int] = {}
+        self._tokens: list[Any] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(CURRENT.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        CURRENT.reset(self._tokens.pop())
+
+    def input(self, shape: Sequence[int], dtype: str = "float64", *, weak: bool = False) -> Tracer:
+        """The function's next parameter. A `weak` scalar acts as a Python number, not as one of NumPy's."""
+        self._params.append(None)
+        return self.wrap(self.builder.outermost_param((dtype, tuple(shape))), weak=weak)
+
+    def wrap(self, value: int, *, weak: bool = False) -> Tracer:
+        """A tracer for one of the builder's values."""
+        dtype, shape = self.builder.type_of(value)
+        return Tracer(self, value, shape, DTYPES[dtype], weak and not shape)
+
+    def known(self, array: NDArray[Any]) -> Tracer:
+        """A copy of an array of rank 1 or more, which stays plain numbers until a traced value is written to it."""
+        return Tracer.over(Store(self, array.shape, None, np.array(array, order="C")), array.dtype)
+
+    def constant(self, array: Any) -> int:
+        array = np.asarray(array)
+        return self.builder.constant(array.astype(_computed_as(array.dtype), copy=False))
+
+    def lift(self, x: Any, dtype: Any = None) -> Tracer:
+        """A number, array, parameter, tracer or nested list of them as a tracer, converted to `dtype` if given."""
+        if type(x) is not Tracer:
+            x = self._lifted(dispatch.plain(x), dtype)
+        elif x._trace is not self:
+            raise refusal("a traced value is used after its function has returned")
+        wanted = _computed_as(x.dtype if dtype is None else np.dtype(dtype))
+        return x if x.dtype == wanted else self.wrap(self.builder.convert(x.value, NAMES[wanted]))  # type: ignore[no-any-return]
+
+    def _lifted(self, x: Any, dtype: Any) -> Tracer:
+        if type(x) is float:
+            return Tracer(self, self.builder.scalar("float64", x), (), FLOAT, weak=True)
+        if isinstance(x, Parameter):
+            return self.slot(x._slot(), x._label())
+        if isinstance(x, list | tuple) and dispatch.is_symbolic(x):
+            return self._stacked([self.lift(item) for item in x])
+        if isinstance(x, dispatch.Symbolic):
+            np.asarray(x)
+        huge = type(x) is int and abs(x) >= 2**63
+        array = np.asarray(float(x) if huge else dispatch.concrete(x))
+        if array.dtype.kind not in "biufc":
+            raise refusal(f"expected a number or an array, but got {type(x).__name__ if x is not None else None}")
+        return self.known(array) if array.ndim else self.wrap(self.constant(array), weak=type(x) in (int, bool))
+
+    def _stacked(self, rows: list[Tracer]) -> Tracer:
+        if any(row.shape != rows[0].shape for row in rows):
+            shapes = ", ".join(dict.fromkeys(str(row.shape) for row in rows))
+            raise ValueError(f"setting an array element with a sequence: the parts have shapes {shapes}")
+        dtype = np.result_type(*{row.dtype for row in rows})
+        return self.wrap(self.builder.stack([self.lift(row, dtype).value for row in rows], 0))
+
+    def slot(self, slot: Slot, label: str = "an array outside the function") -> Tracer:
+        """The float64 value of a run-time slot."""
+        value = self._slot_values.get(slot.identity)
+        if value is None:
+            value = self._slot_values[slot.identity] = self.builder.outermost_param(("float64", slot.shape))
+            self._params.append(slot.identity)
+            self.slots.add(slot)
+        tracer = Tracer(self, value, slot.shape, FLOAT)
+        if tracer._store is not None:
+            tracer._store.outside, tracer._store.born = label, -1
+        return tracer
+
+    def adopt(self, slots: Slots) -> Tracer:
+        """Another trace's vector of slots, made of this trace's."""
+        parts = [self.builder.reshape(self.slot(slot).value, (at.stop - at.start,)) for slot, at in slots]
+        return self.wrap(self.builder.concat(parts, 0)) if parts else self.known(np.zeros(0))
+
+    def finish(self, outputs: Iterable[Any]) -> Function:
+        """The function from the inputs, then one flat float64 vector of all slots so far, to these outputs."""
+        inner = self.builder.finish([self.lift(output).value for output in outputs])
+        outer = Builder()
+        params = list(zip(self._params, inner.param_types, strict=True))
+        inputs = iter([outer.param(ty) for identity, ty in params if identity is None])
+        vector = outer.param(("float64", (self.slots.size,)))
+        slots = {
+            slot.identity: outer.reshape(outer.view(vector, at.start, (at.stop - at.start,), (1,)), slot.shape)
+            for slot, at in self.slots
+        }
+        args = [next(inputs) if identity is None else slots[identity] for identity, _ in params]
+        return outer.finish(outer.inline(inner, args))
+
+    def call(
+        self, function: Callable[..., Any], *args: Any, interceptor: Interceptor | None = None, lenient: bool = True
+    ) -> Any:
+        """Traces a user's callable on copies of the arguments, or raises TraceError and leaves the trace usable.
+
+        The result keeps its nesting; its leaves are tracers, or plain values where they are constant. With `lenient`,
+        one path may give a scalar where another gives an array of one element.
+        """
+        if self.world is not None:
+            return self._explore(self.world, function, args, lenient, None)
+        policy: Policy | None = Policy()
+        while True:
+            assert policy is not None
+            world = self.world = World(self, policy, interceptor)
+            self.refused = self.formatted = None
+            try:
+                return self._explore(world, function, args, lenient, interceptor)
+            except Exception as error:
+                failure = self._explained(error)
+                policy = None if failure.impure else world.more_careful_policy()
+                if policy is None:
+                    raise failure from (None if failure is error else error)
+            finally:
+                self.world = self.refused = self.formatted = None
+
+    def _explore(self, world: World, function: Any, args: Any, lenient: bool, interceptor: Interceptor | None) -> Any:
+        def path() -> Any:
+            if interceptor is not None:
+                interceptor.begin()
+            result = world.run(function, trees.map_leaves(world.argument, args))
+            return trees.map_leaves(lambda leaf: leaf, result if interceptor is None else interceptor.end(result))
+
+        result = forks.Frame(self, helper=False, lenient=lenient).explore(path)
+        self.check_refusals()
+        return result
+
+    def _explained(self, error: Exception) -> TraceError:
+        if self.refused is not None or isinstance(error, TraceError):
+            return self.refused or error  # type: ignore[return-value]
+        if self.formatted is not None and not forks.raised_on_purpose(error):
+            return self._text_refusal()
+        return TraceError(f"tracing it raised {type(error).__name__}: {error} (at {forks.origin(error)})")
+
+    def _text_refusal(self) -> TraceError:
+        return TraceError(f"a traced value is turned into text (at {self.formatted})")
+
+    def check_refusals(self) -> None:
+        """Raises what the path so far has done that cannot be compiled, even if the user's code caught the error."""
+        if self.refused is not None:
+            raise self.refused
+        if self.world is not None:
+            self.world.check_unwritten()
+        if self.formatted is not None:
+            raise self._text_refusal()
+
+    def decide(self, condition: int) -> bool:
+        """The truth of a boolean scalar on the current path."""
+        if self.frame is None:
+            return bool(self.wrap(condition).numbers("`if` outside a traced function"))
+        return self.frame.deciding().decide(condition)
+
+    def note_write(self, born: int | None = None) -> None:
+        """Announces a write to something made at that reading of the clock, or by an interceptor."""
+        if born is None:
+            frame = self.frame
+            while frame is not None and frame.parent is not None:
+                frame = frame.parent
+            born = frame.start if frame else 0
+        forks.note_write(self, born)
+
+    def may_raise(self, what: str) -> None:
+        """Announces an operation that raises in Python for some values, which a compiled `except` could not catch."""
+        if self.world is not None:
+            self.world.check_not_caught(what)
+
+    def guard(self, x: Any, ok: Any, message: str) -> Tracer:
+        """`x`, or a fault at run time, which names the user's line, unless all of `ok` is true."""
+        x = self.lift(x)
+        guarded = self.builder.guard(x.value, self.lift(ok, BOOL).value, f"{message} (at {user_line()})")
+        return self.wrap(guarded, weak=x.weak)
+
+
+def apply(function: Function, *args: Any) -> list[Tracer]:
+    """Inlines a native function in the current trace. Arguments match by element count and are converted."""
+    trace, types = active(), function.param_types
+    if len(args) != len(types):
+        raise TypeError(f"expected {len(types)} arguments, got {len(args)}")
+    values = [
+        trace.builder.reshape(trace.lift(arg, dtype).value, shape)
+        for arg, (dtype, shape) in zip(args, types, strict=True)
+    ]
+    return [trace.wrap(value) for value in trace.builder.inline(function, values)]

@@ -1,0 +1,216 @@
+"""Operators and universal functions: NumPy's type promotion, broadcasting, `out=` and the ufunc methods."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import dispatch
+from .context import StandIn, active, refusal
+from .parameter import Parameter
+from .tracer import BOOL, FLOAT, INT, NAMES, Tracer
+
+# By the ufunc's name. A rule takes tracers that have the types of NumPy's inner loop.
+RULES: dict[str, Callable[..., Any]] = {}
+
+_PYTHON_NUMBERS = (float, int, bool)
+_OPERANDS = (Tracer, Parameter, float, int, complex, np.generic, np.ndarray, list, tuple, range)
+_COMPARISONS = {np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"}
+_FLOAT_ARITHMETIC = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.negative: "neg", np.sin: "sin"}
+_QUICK: dict[np.ufunc, tuple[str, np.dtype[Any]]] = {
+    **{ufunc: (name, BOOL) for ufunc, name in _COMPARISONS.items()},
+    **{ufunc: (name, FLOAT) for ufunc, name in _FLOAT_ARITHMETIC.items()},
+}
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    **{"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min},
+    **{"logical_and": np.all, "logical_or": np.any},
+}
+
+
+def primitive(name: str, *operands: Tracer) -> Tracer:
+    """One elementwise operation of the IR, on operands that have the types it takes."""
+    trace = operands[0]._trace
+    return trace.wrap(trace.builder.map(name, *[operand.value for operand in operands]))
+
+
+def operate(ufunc: np.ufunc, *operands: Any) -> Any:
+    """A Python operator."""
+    quick = _QUICK.get(ufunc)
+    result = quick and _on_float_scalars(*quick, operands)
+    if result is not None:
+        return result
+    operands = tuple(dispatch.plain(x) if issubclass(type(x), StandIn) else x for x in operands)
+    if not all(issubclass(type(x), _OPERANDS) for x in operands):
+        return NotImplemented
+    if all(type(x) in _PYTHON_NUMBERS or (type(x) is Tracer and x.weak) for x in operands):
+        return _on_python_numbers(ufunc, [dispatch.lift(x) for x in operands])
+    return call(ufunc, "__call__", operands, {})
+
+
+def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]) -> Tracer | None:
+    """A short cut for most of scalar physics."""
+    trace, values, weak, floats = active(), [], True, False
+    for x in operands:
+        if type(x) is Tracer and x.dtype is FLOAT and not x.shape and x._trace is trace:
+            values.append(x._value)
+            weak, floats = weak and x.weak, True
+        elif type(x) is float or type(x) is int:
+            values.append(trace.builder.scalar("float64", x))
+        else:
+            return None
+    return Tracer(trace, trace.builder.map(name, *values), (), dtype, weak) if floats else None
+
+
+def _on_python_numbers(ufunc: np.ufunc, operands: list[Tracer]) -> Any:
+    """Python's arithmetic, in which booleans count as integers and integers never overflow."""
+    trace = active()
+    if ufunc not in _LOGICAL:
+        operands = [trace.lift(x, INT) if x.dtype == BOOL else x for x in operands]
+    if ufunc in (np.divide, np.floor_divide, np.remainder, np.divmod, np.power):
+        trace.may_raise("a division or a power")
+    if ufunc is np.power and operands[1].dtype == INT:
+        exponent = trace.builder.constant_value(operands[1].value)
+        operands[0] = trace.lift(operands[0], FLOAT) if exponent is None or exponent < 0 else operands[0]
+    result = _apply(ufunc, operands)
+    if ufunc in (np.multiply, np.power) and result.dtype == INT:
+        exact = abs(_apply(ufunc, [trace.lift(x, FLOAT) for x in operands])) < 2.0**63
+        result = trace.guard(result, exact, "an integer passes the range of 64 bits; use a float")
+    return tuple(part.as_python() for part in result) if type(result) is tuple else result.as_python()
+
+
+def _promotion_key(x: Any) -> Any:
+    if type(x) is Tracer:
+        return x.dtype if not x.weak or x.dtype == BOOL else float if x.dtype == FLOAT else int
+    return BOOL if type(x) is bool else type(x)
+
+
+def promote(*values: Any) -> list[Tracer]:
+    """The values, converted to the type that NumPy would give their mixture."""
+    operands = [x if type(x) in _PYTHON_NUMBERS else dispatch.lift(x) for x in values]
+    dtype = np.result_type(*(key() if key is float or key is int else key for key in map(_promotion_key, operands)))
+    return [dispatch.lift(x, dtype) for x in operands]
+
+
+@functools.cache
+def _loop_types(ufunc: np.ufunc, *keys: Any) -> tuple[np.dtype[Any], ...]:
+    keys = tuple(np.dtype(key) for key in keys) if all(key is float or key is int for key in keys) else keys
+    found = ufunc.resolve_dtypes((*keys, *[None] * ufunc.nout))[: ufunc.nin]
+    # NumPy computes on booleans in its narrowest types, which the IR lacks.
+    return tuple(FLOAT if dtype == np.float16 else INT if dtype == np.int8 else dtype for dtype in found)
+
+
+def _apply(ufunc: np.ufunc, args: Any, dtype: Any = None) -> Any:
+    implementation = RULES.get(ufunc.__name__)
+    if implementation is None:
+        raise refusal(f"the ufunc {ufunc.__name__} cannot be traced; use fastsim.callback")
+    operands = [x if type(x) in _PYTHON_NUMBERS else dispatch.lift(x) for x in args]
+    shapes = {x.shape for x in operands if type(x) is Tracer and x.shape}
+    if len(shapes) > 1 and ufunc.signature is None:
+        check_broadcast(*(x.shape for x in operands if type(x) is Tracer))
+    types = _loop_types(ufunc, *map(_promotion_key, operands)) if dtype is None else [dtype] * ufunc.nin
+    result = implementation(*map(dispatch.lift, operands, types))
+    fresh = type(result) is Tracer and (result.weak or any(result is x for x in operands))
+    return Tracer(result._trace, result.value, result.shape, result.dtype) if fresh else result
+
+
+def check_broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def call(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A ufunc or one of its methods."""
+    args = dispatch.plain(tuple(args))
+    if any(isinstance(x, dispatch.Symbolic) for x in args):
+        return next(x for x in args if isinstance(x, dispatch.Symbolic)).__array_ufunc__(ufunc, method, *args, **kwargs)  # type: ignore[attr-defined]
+    if method == "at":
+        return _at(ufunc, *args)
+    kwargs = dispatch.plain(kwargs) if kwargs else {}
+    out = kwargs.pop("out", None)
+    if method == "__call__" and len(args) > ufunc.nin:
+        args, out = args[: ufunc.nin], args[ufunc.nin :]
+    mask = kwargs.pop("where", True) if method == "__call__" else True
+    if mask is not True and out is None:
+        raise refusal(f"{ufunc.__name__} with where= leaves elements undefined unless out= is given")
+    if not dispatch.is_symbolic(args) and not dispatch.is_symbolic(kwargs):
+        result = dispatch.adopted(getattr(ufunc, method)(*dispatch.concrete(args), **dispatch.concrete(kwargs)))
+    else:
+        implementation = _METHODS.get(method)
+        if implementation is None:
+            raise refusal(f"{ufunc.__name__}.{method} cannot be traced")
+        if kwargs:
+            dispatch.check_arguments(implementation, ufunc.__name__, (ufunc, *args), kwargs)
+        result = implementation(ufunc, *args, **kwargs)
+    if out is None:
+        return result
+    if type(result) is tuple:
+        return tuple(store(target, part, mask) for target, part in zip(out, result, strict=True))
+    return store(out[0] if type(out) is tuple else out, result, mask)
+
+
+def store(out: Any, result: Any, mask: Any = True) -> Any:
+    """Writes a result to the array given as `out=`."""
+    if type(out) is not Tracer:
+        raise refusal("a traced value is written to an array that was made by code that is not traced")
+    dtype, shape = result.dtype, np.shape(result)
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast output from {dtype!r} to {out.dtype!r} with casting rule 'same_kind'")
+    if check_broadcast(out.shape, shape) != out.shape:
+        raise ValueError(f"non-broadcastable output operand with shape {out.shape} doesn't match the shape {shape}")
+    out[...] = result if mask is True else np.where(mask, result, out)
+    return out
+
+
+def _called(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Any:
+    return _apply(ufunc, args, None if dtype is None else np.dtype(dtype))
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    a, b = dispatch.lift(a), dispatch.lift(b)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+
+
+def _reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
+    array = dispatch.lift(array)
+    if ufunc.__name__ in _REDUCTIONS:
+        return _REDUCTIONS[ufunc.__name__](array, axis=axis, **options)
+    if options:
+        raise refusal(f"{ufunc.__name__}.reduce cannot be traced with {', '.join(options)}")
+    return functools.reduce(ufunc, array.ravel() if axis is None else np.moveaxis(array, axis, 0))
+
+
+def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0) -> Any:
+    array = dispatch.lift(array)
+    if ufunc is np.add:
+        return np.cumsum(array, axis)
+    rows = list(np.moveaxis(array, axis, 0))
+    for i in range(1, len(rows)):
+        rows[i] = ufunc(rows[i - 1], rows[i])
+    return np.moveaxis(dispatch.lift(rows), 0, axis) if rows else array.copy()
+
+
+def _at(ufunc: np.ufunc, array: Any, key: Any, values: Any = None) -> None:
+    kinds = {"add": "sum", "subtract": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+    if ufunc.__name__ not in kinds or type(array) is not Tracer or array.dtype not in NAMES:
+        raise refusal(f"{ufunc.__name__}.at cannot be traced")
+    trace = active()
+    at = trace.lift(trace.known(np.arange(array.size).reshape(array.shape))[key])
+    updates = trace.lift(np.negative(trace.lift(values)) if ufunc is np.subtract else values, array.dtype)
+    rows = trace.builder.broadcast(updates.value, at.shape)
+    flat = trace.builder.scatter(kinds[ufunc.__name__], trace.lift(array.ravel()).value, at.value, rows)
+    array[...] = trace.wrap(flat).reshape(array.shape)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _called,
+    "outer": _outer,
+    "reduce": _reduce,
+    "accumulate": _accumulate,
+}
