@@ -1,6 +1,23 @@
 //! The operators, by family. Each file has a table, and [`FAMILIES`] lists the tables.
 
+mod activation;
 mod constant;
+mod convolution;
+mod elementwise;
+mod formulas;
+mod generator;
+mod grid;
+mod indexing;
+mod linear;
+mod normalization;
+mod operands;
+mod pooling;
+mod recurrent;
+mod reduction;
+mod resize;
+mod shape;
+mod signal;
+mod slicing;
 
 use std::sync::LazyLock;
 
@@ -12,6 +29,7 @@ use crate::jit::Result;
 /// What family files use.
 #[allow(unused_imports)]
 mod prelude {
+    pub(super) use super::operands::{TRAINING, axis_list, lengths, volume};
     pub(super) use super::{Operator, ml, op};
     pub(super) use crate::jit::{
         Binary, Builder, Combine, Compare, DType, Layout, Reduction, Result, Scalar, Shape, Tensor, Type, Unary, Value,
@@ -20,7 +38,24 @@ mod prelude {
     pub(super) use crate::onnx::{Elem, Precision, ensure, refuse};
 }
 
-const FAMILIES: &[&[Operator]] = &[constant::OPERATORS];
+const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    constant::OPERATORS,
+    convolution::OPERATORS,
+    elementwise::OPERATORS,
+    generator::OPERATORS,
+    grid::OPERATORS,
+    indexing::OPERATORS,
+    linear::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    recurrent::OPERATORS,
+    reduction::OPERATORS,
+    resize::OPERATORS,
+    shape::OPERATORS,
+    signal::OPERATORS,
+    slicing::OPERATORS,
+];
 
 pub const ML: &str = "ai.onnx.ml";
 

@@ -1,0 +1,155 @@
+//! Sliding windows over the trailing axes of `[batch, channels, spatial...]`, and padding.
+
+use crate::jit::{Builder, Layout, Reduction, Result, Shape, Type, Value};
+use crate::onnx::ensure;
+
+/// Lengths, strides and pads stay below this, so that their products cannot overflow.
+pub const MAX_EXTENT: i64 = 1 << 30;
+
+/// Where an odd amount of automatic padding leaves its extra element.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Before,
+    After,
+}
+
+/// A window's movement along one axis. A negative pad crops.
+#[derive(Debug, Clone, Copy)]
+pub struct Slide {
+    pub kernel: i64,
+    pub stride: i64,
+    pub dilation: i64,
+    pub before: i64,
+    pub after: i64,
+}
+
+impl Slide {
+    /// Visits each element once, alone.
+    pub const POINT: Self = Self { kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+
+    /// The distance from the first tap to just past the last.
+    pub fn span(&self) -> i64 {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
+    pub fn with_total_padding(self, total: i64, extra: Extra) -> Self {
+        let half = total.div_euclid(2);
+        let before = if extra == Extra::Before { total - half } else { half };
+        Self { before, after: total - before, ..self }
+    }
+
+    /// Padded so that there is one window for each stride of the input.
+    pub fn same(self, length: i64, extra: Extra) -> Self {
+        let last_start = (length - 1).max(0) / self.stride * self.stride;
+        self.with_total_padding((last_start + self.span() - length).max(0), extra)
+    }
+
+    /// With room for one more window if some of the input is left over and that window starts before the end pad.
+    pub fn rounded_up(self, length: i64) -> Self {
+        let room = length + self.before + self.after - self.span();
+        let missing = (-room).rem_euclid(self.stride);
+        let starts_inside = room + missing < length + self.before;
+        Self { after: self.after + if starts_inside { missing } else { 0 }, ..self }
+    }
+
+    /// The number of windows.
+    pub fn count(&self, length: i64) -> Result<usize> {
+        let (padded, span) = (length + self.before + self.after, self.span());
+        ensure!(padded >= span, "a window that spans {span} elements does not fit an axis of {padded}, with its pads");
+        Ok(((padded - span) / self.stride + 1) as usize)
+    }
+
+    /// How many taps of a window lie from `low` up to `high`, both counted from the input's first element.
+    pub fn taps_between(&self, window: usize, low: i64, high: i64) -> i64 {
+        let start = window as i64 * self.stride - self.before;
+        let taps_below = |end: i64| (end - start + self.dilation - 1).div_euclid(self.dilation).clamp(0, self.kernel);
+        taps_below(high) - taps_below(low)
+    }
+}
+
+/// The layout `[batch, channels, taps..., windows...]` over a padded tensor of this shape.
+fn patch_layout(padded: &[usize], slides: &[Slide], counts: &[usize]) -> Layout {
+    let whole = Layout::row_major(padded);
+    let spatial = || slides.iter().zip(&whole.strides[2..]);
+    let taps = spatial().map(|(slide, step)| (slide.kernel as usize, slide.dilation as isize * step));
+    let windows = spatial().zip(counts).map(|((slide, step), &count)| (count, slide.stride as isize * step));
+    let (shape, strides) = whole.axes().take(2).chain(taps).chain(windows).unzip();
+    Layout { offset: 0, shape, strides }
+}
+
+/// Every window of `x`, as `[batch, channels, taps..., windows...]`.
+pub fn patches(b: &mut Builder, x: Value, slides: &[Slide], fill: f64) -> Result<Value> {
+    let shape = b.shape(x);
+    let counts = slides.iter().zip(&shape[2..]).map(|(slide, &length)| slide.count(length as i64));
+    let counts = counts.collect::<Result<Shape>>()?;
+    // An end pad that no window reaches is left out, which often saves the copy.
+    let pads = slides.iter().zip(&shape[2..]).zip(&counts).map(|((slide, &length), &count)| {
+        let reached = (count as i64 - 1) * slide.stride + slide.span() - slide.before - length as i64;
+        (slide.before, slide.after.min(reached.max(0)))
+    });
+    let pads: Vec<_> = [(0, 0); 2].into_iter().chain(pads).collect();
+    let fill = b.number(x, fill);
+    let padded = pad(b, x, &pads, fill)?;
+    b.view(padded, patch_layout(&b.shape(padded), slides, &counts))
+}
+
+/// The transpose of [`patches`]: adds windows up where they overlap, on top of a bias for each channel.
+/// Positive pads crop the result, and negative ones extend it.
+pub fn overlap(b: &mut Builder, patches: Value, slides: &[Slide], bias: Option<Value>) -> Result<Value> {
+    let shape = b.shape(patches);
+    let (mut whole, counts) = (Shape::from(&shape[..2]), &shape[2 + slides.len()..]);
+    whole.extend(slides.iter().zip(counts).map(|(slide, &count)| {
+        ((count as i64 - 1) * slide.stride + slide.span() - slide.before.min(0) - slide.after.min(0)) as usize
+    }));
+    b.check_size(&Type::new(b.dtype(patches), &whole))?;
+    let bias = bias.unwrap_or_else(|| b.number(patches, 0.0));
+    let bias = super::along(b, bias, whole.len(), 1)?;
+    let base = b.broadcast(bias, &whole)?;
+    let starts = slides.iter().map(|slide| (-slide.before).max(0) as usize);
+    let offset = starts.zip(&whole[2..]).fold(0, |offset, (start, length)| offset * length + start);
+    let sum = b.spread(base, patches, Layout { offset, ..patch_layout(&whole, slides, counts) })?;
+    let pads = slides.iter().map(|slide| (-slide.before, -slide.after));
+    crop(b, sum, &[(0, 0); 2].into_iter().chain(pads).collect::<Vec<_>>())
+}
+
+/// Reduces every window of `x`, one axis after another. Pads hold the identity of the reduction.
+pub fn pool(b: &mut Builder, kind: Reduction, mut x: Value, slides: &[Slide]) -> Result<Value> {
+    for axis in 0..slides.len() {
+        let mut alone = vec![Slide::POINT; slides.len()];
+        alone[axis] = slides[axis];
+        let windows = patches(b, x, &alone, kind.identity())?;
+        x = b.reduce(kind, windows, &(2..2 + slides.len()).collect::<Shape>(), false)?;
+    }
+    Ok(x)
+}
+
+/// Removes the elements that negative pads stand for.
+pub fn crop(b: &mut Builder, mut x: Value, pads: &[(i64, i64)]) -> Result<Value> {
+    for (axis, &(before, after)) in pads.iter().enumerate() {
+        let length = b.ty(x).shape[axis] as i64;
+        let left = length + before.min(0) + after.min(0);
+        ensure!(left >= 0, "pads of {before} and {after} remove more than the {length} elements of axis {axis}");
+        x = b.slice(x, axis, (-before).max(0) as usize, left as usize, 1)?;
+    }
+    Ok(x)
+}
+
+/// Adds copies of the scalar `fill` before and after each axis, or crops where the number is negative.
+pub fn pad(b: &mut Builder, x: Value, pads: &[(i64, i64)], fill: Value) -> Result<Value> {
+    let mut x = crop(b, x, pads)?;
+    let pads: Vec<_> = pads.iter().map(|&(before, after)| (before.max(0) as usize, after.max(0) as usize)).collect();
+    let padded_axes = || pads.iter().enumerate().filter(|(_, pad)| **pad != (0, 0));
+    if padded_axes().count() > 1 && b.is_all(fill, 0.0) && b.dtype(x).is_number() {
+        // One pass for all axes.
+        let inner = b.shape(x);
+        let outer: Shape = inner.iter().zip(&pads).map(|(length, (before, after))| before + length + after).collect();
+        let zeros = b.zeros(&Type::new(b.dtype(x), &outer))?;
+        let strides = Layout::row_major(&outer).strides;
+        let offset = pads.iter().zip(&strides).map(|(pad, &stride)| pad.0 * stride as usize).sum();
+        return b.spread(zeros, x, Layout { offset, shape: inner, strides });
+    }
+    for (axis, &(before, after)) in padded_axes().collect::<Vec<_>>().into_iter().rev() {
+        x = b.pad(x, axis, before, after, fill)?;
+    }
+    Ok(x)
+}
