@@ -1,10 +1,13 @@
 //! The operators, by family. Each file has a table, and [`FAMILIES`] lists the tables.
 
 mod activation;
+mod attention;
+mod classical;
 mod constant;
 mod convolution;
 mod elementwise;
 mod formulas;
+mod fused;
 mod generator;
 mod grid;
 mod indexing;
@@ -12,6 +15,7 @@ mod linear;
 mod normalization;
 mod operands;
 mod pooling;
+mod quantization;
 mod recurrent;
 mod reduction;
 mod resize;
@@ -27,28 +31,33 @@ use super::node::Node;
 use crate::jit::Result;
 
 /// What family files use.
-#[allow(unused_imports)]
 mod prelude {
     pub(super) use super::operands::{TRAINING, axis_list, lengths, volume};
-    pub(super) use super::{Operator, ml, op};
+    pub(super) use super::{Operator, microsoft, ml, op};
     pub(super) use crate::jit::{
         Binary, Builder, Combine, Compare, DType, Layout, Reduction, Result, Scalar, Shape, Tensor, Type, Unary, Value,
     };
     pub(super) use crate::onnx::node::{Node, axis_index};
-    pub(super) use crate::onnx::{Elem, Precision, ensure, refuse};
+    pub(super) use crate::onnx::{Elem, ensure, refuse};
 }
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
+    attention::OPERATORS,
     constant::OPERATORS,
     convolution::OPERATORS,
     elementwise::OPERATORS,
+    fused::OPERATORS,
     generator::OPERATORS,
     grid::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    classical::linear::OPERATORS,
+    classical::preprocessing::OPERATORS,
+    classical::trees::OPERATORS,
     normalization::OPERATORS,
     pooling::OPERATORS,
+    quantization::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
@@ -58,9 +67,10 @@ const FAMILIES: &[&[Operator]] = &[
 ];
 
 pub const ML: &str = "ai.onnx.ml";
+const MICROSOFT: &str = "com.microsoft";
 
 /// The newest opset of each domain whose operators are known.
-pub const NEWEST_OPSETS: [(&str, i64); 2] = [("", 29), (ML, 5)];
+pub const NEWEST_OPSETS: [(&str, i64); 3] = [("", 29), (ML, 5), (MICROSOFT, 1)];
 
 pub type Lower = fn(&mut Node) -> Result<()>;
 
@@ -79,9 +89,13 @@ const fn op(name: &'static str, since: i64, lower: Lower) -> Operator {
 }
 
 /// An operator of `ai.onnx.ml`.
-#[allow(dead_code)]
 const fn ml(name: &'static str, since: i64, lower: Lower) -> Operator {
     Operator { domain: ML, name, since, lower }
+}
+
+/// An operator of `com.microsoft`.
+const fn microsoft(name: &'static str, since: i64, lower: Lower) -> Operator {
+    Operator { domain: MICROSOFT, name, since, lower }
 }
 
 /// Every entry of every family.

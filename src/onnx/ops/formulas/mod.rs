@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod convolution;
+pub mod coupling;
 pub mod determinant;
 pub mod einsum;
 pub mod forest;
