@@ -1,5 +1,135 @@
-"""The block library."""
+"""The block library. Its names, arguments and ports are PathSim's."""
 
+import sys as _sys
+
+import numpy as np
+
+from ..optim import DynamicOperator, Operator
+from ._basic import Adder, Amplifier, Delay, Differentiator, Divider, Integrator, Multiplier, Splitter
+from ._block import Block
+from ._callables import ODE, DynamicalFunction, DynamicalSystem, Function, Source, Wrapper
+from ._control import PID, PT1, PT2, AntiWindupPID, Backlash, Deadband, KalmanFilter, LeadLag, RateLimiter
+from ._former import (
+    BVP1D,
+    RNG,
+    ChirpSource,
+    Clock,
+    CoSimulationFMU,
+    FullyImplicitDAE,
+    ModelExchangeFMU,
+    Pulse,
+    RealtimeScope,
+    RealtimeSpectrum,
+    RFNetwork,
+    SparseLinearDAE,
+    Step,
+    TransferFunction,
+)
+from ._implicit import AlgebraicConstraint, MassMatrixDAE, SemiExplicitDAE
+from ._linear import (
+    AllpassFilter,
+    ButterworthBandpassFilter,
+    ButterworthBandstopFilter,
+    ButterworthHighpassFilter,
+    ButterworthLowpassFilter,
+    StateSpace,
+    TransferFunctionNumDen,
+    TransferFunctionPRC,
+    TransferFunctionZPG,
+)
+from ._logic import (
+    Comparator,
+    Counter,
+    CounterDown,
+    CounterUp,
+    Equal,
+    GreaterThan,
+    LessThan,
+    Logic,
+    LogicAnd,
+    LogicNot,
+    LogicOr,
+    Relay,
+    Switch,
+)
+from ._maths import (
+    Abs,
+    Alias,
+    Atan,
+    Atan2,
+    Clip,
+    Cos,
+    Cosh,
+    Exp,
+    Log,
+    Log10,
+    Math,
+    Matrix,
+    Mod,
+    Norm,
+    Polynomial,
+    Pow,
+    PowProd,
+    Rescale,
+    Sin,
+    Sinh,
+    Sqrt,
+    Tan,
+    Tanh,
+)
 from ._onnx import ONNXFunction
+from ._random import ChirpPhaseNoiseSource, PinkNoise, RandomNumberGenerator, SinusoidalPhaseNoiseSource, WhiteNoise
+from ._recorders import Scope, Spectrum
+from ._sampled import (
+    ADC,
+    DAC,
+    FIR,
+    DiscreteDerivative,
+    DiscreteIntegrator,
+    DiscreteStateSpace,
+    DiscreteTransferFunction,
+    FirstOrderHold,
+    SampleHold,
+    TappedDelay,
+    ZeroOrderHold,
+)
+from ._sources import (
+    ClockSource,
+    Constant,
+    GaussianPulseSource,
+    PulseSource,
+    SinusoidalSource,
+    SquareWaveSource,
+    StepSource,
+    TriangleWaveSource,
+)
+from ._tables import LUT, LUT1D
 
-__all__ = ["ONNXFunction"]
+# Scripts that start with a star import rely on it for `np` too.
+__all__ = [
+    "ADC", "Abs", "Adder", "AlgebraicConstraint", "Alias", "AllpassFilter", "Amplifier", "AntiWindupPID", "Atan",
+    "Atan2", "BVP1D", "Backlash", "Block", "ButterworthBandpassFilter", "ButterworthBandstopFilter",
+    "ButterworthHighpassFilter", "ButterworthLowpassFilter", "ChirpPhaseNoiseSource", "ChirpSource", "Clip", "Clock",
+    "ClockSource", "CoSimulationFMU", "Comparator", "Constant", "Cos", "Cosh", "Counter", "CounterDown", "CounterUp",
+    "DAC", "Deadband", "Delay", "Differentiator", "DiscreteDerivative", "DiscreteIntegrator", "DiscreteStateSpace",
+    "DiscreteTransferFunction", "Divider", "DynamicalFunction", "DynamicalSystem", "Equal", "Exp", "FIR",
+    "FirstOrderHold", "FullyImplicitDAE", "Function", "GaussianPulseSource", "GreaterThan", "Integrator",
+    "KalmanFilter", "LUT", "LUT1D", "LeadLag", "LessThan", "Log", "Log10", "Logic", "LogicAnd", "LogicNot", "LogicOr",
+    "MassMatrixDAE", "Math", "Matrix", "Mod", "ModelExchangeFMU", "Multiplier", "Norm", "ODE", "PID", "PT1", "PT2",
+    "PinkNoise", "Polynomial", "Pow", "PowProd", "Pulse", "PulseSource", "RFNetwork", "RNG", "RandomNumberGenerator",
+    "RateLimiter", "RealtimeScope", "RealtimeSpectrum", "Relay", "Rescale", "SampleHold", "Scope", "SemiExplicitDAE",
+    "Sin", "Sinh", "SinusoidalPhaseNoiseSource", "SinusoidalSource", "Source", "SparseLinearDAE", "Spectrum",
+    "Splitter", "Sqrt", "SquareWaveSource", "StateSpace", "Step", "StepSource", "Switch", "Tan", "Tanh",
+    "TappedDelay", "TransferFunction", "TransferFunctionNumDen", "TransferFunctionPRC", "TransferFunctionZPG",
+    "TriangleWaveSource", "WhiteNoise", "Wrapper", "ZeroOrderHold", "np",
+    "DynamicOperator", "ONNXFunction", "Operator",
+]  # fmt: skip
+
+# PathSim has a submodule for each few blocks. Here all of those names lead back to this package.
+_SUBMODULES = """
+    adder amplifier bvp comparator constraint converters counter ctrl dae delay differentiator discrete divider dynsys
+    filters fmu function integrator kalman logic lti math multiplier noise ode relay rf rng scope sources spectrum
+    splitter switch table wrapper
+"""
+for _name in _SUBMODULES.split():
+    globals()[_name] = _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

@@ -1,0 +1,175 @@
+"""Integration, gains, sums, products and delays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._diagram.protocol import Clock, Every, Now, Updates, Value
+from ._base import Builtin
+from ._callables import Continuous
+from ._values import checked, pushed, stored, vector
+
+
+class Integrator(Continuous):
+    """`x' = u` and `y = x`, per channel."""
+
+    def __init__(self, initial_value: Value = 0.0) -> None:
+        self._configure(initial_value=initial_value)
+
+    def _rate(self, s: Now) -> Value:
+        return s.u
+
+
+class Differentiator(Continuous):
+    """The derivative of each channel, through a first-order lag with its corner at `f_max` rad/s."""
+
+    _tunable = ("f_max", "initial_value")
+    _positive = ("f_max",)
+    f_max: Value
+
+    def __init__(self, f_max: Value = 100.0) -> None:
+        self._configure(f_max=f_max, initial_value=0.0)
+
+    def _rate(self, s: Now) -> Value:
+        return self.f_max * (s.u - s.x)
+
+    _output = _rate
+
+
+class Amplifier(Builtin):
+    """`y = gain * u`, with one gain or one per channel."""
+
+    _tunable = ("gain",)
+    gain: Value
+
+    def __init__(self, gain: Value = 1.0) -> None:
+        self._configure(gain=gain)
+
+    def _output(self, s: Now) -> Value:
+        return self.gain * s.u
+
+
+class _Reduction(Builtin):
+    output_port_labels = {"out": 0}
+    _symbols: str
+    operations: str | None
+
+    def _check(self) -> None:
+        given = self.operations
+        valid = given is None or isinstance(given, str) and set(given) <= set(self._symbols)
+        self._require(valid, f"operations must be None or a string of the characters {self._symbols!r}, not {given!r}")
+
+
+class Adder(_Reduction):
+    """The sum of the inputs. `operations` has a "+", "-" or "0" per port, and ports beyond it are ignored."""
+
+    _symbols = "+-0"
+
+    def __init__(self, operations: str | None = None) -> None:
+        self._configure(operations=operations)
+
+    def _output(self, s: Now) -> Value:
+        if self.operations is None:
+            return np.sum(s.u)
+        terms = [x if sign == "+" else -x for x, sign in zip(s.u, self.operations, strict=False) if sign != "0"]
+        return sum(terms[1:], terms[0]) if terms else 0.0
+
+
+class Multiplier(Builtin):
+    """The product of the inputs."""
+
+    output_port_labels = {"out": 0}
+
+    def __init__(self) -> None:
+        self._configure()
+
+    def _output(self, s: Now) -> Value:
+        return np.prod(s.u)
+
+
+class Divider(_Reduction):
+    """Multiplies or divides by each input, as its "*" or "/" in `operations` says. Further ports multiply.
+
+    A zero divisor gives infinity or NaN with `zero_div="warn"`, stops the run with "raise", and is replaced by the
+    machine epsilon with "clamp".
+    """
+
+    _symbols = "*/"
+    zero_div: str
+
+    def __init__(self, operations: str | None = "*/", zero_div: str = "warn") -> None:
+        self._configure(operations=operations, zero_div=zero_div)
+
+    def _check(self) -> None:
+        super()._check()
+        choices = ("warn", "raise", "clamp")
+        self._require(self.zero_div in choices, f"zero_div must be one of {choices}, not {self.zero_div!r}")
+
+    def _output(self, s: Now) -> Value:
+        divides = np.array([symbol == "/" for symbol in (self.operations or "").ljust(s.u.size)[: s.u.size]])
+        divisor = np.prod(np.where(divides, s.u, 1.0))
+        if self.zero_div == "raise":
+            divisor = checked(divisor, divisor != 0, f"{type(self).__name__}: division by zero")
+        elif self.zero_div == "clamp":
+            divisor = np.where(divisor == 0, np.finfo(float).eps, divisor)
+        return np.prod(np.where(divides, 1.0, s.u)) / divisor
+
+
+class Splitter(Builtin):
+    """Shares the input among the outputs in the given fractions, which add up to 1."""
+
+    input_port_labels = {"in": 0}
+    _tunable = ("fractions",)
+    fractions: Value
+
+    def __init__(self, fractions: Value = None) -> None:
+        self._configure(fractions=stored(1.0 if fractions is None else fractions, 1))
+
+    def _check(self) -> None:
+        fractions = self._numbers("fractions")
+        self._require(np.isclose(fractions.sum(), 1), f"fractions must add up to 1, not to {fractions.sum()}")
+        vars(self)["output_port_labels"] = {f"out_{k}": k for k in range(fractions.size)}
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        self._limit_inputs(wired, 1)
+
+    def _output(self, s: Now) -> Value:
+        return vector(self.fractions) * s.u
+
+
+class Delay(Builtin):
+    """The inputs of `tau` seconds ago, and zero until then.
+
+    Without a `sampling_period` they are interpolated between steps. With one they are sampled, and delayed by the
+    nearest whole number of periods, at least one.
+    """
+
+    _positive = _optional = ("sampling_period",)
+    _not_negative = ("tau",)
+    tau: Value
+    sampling_period: Value
+
+    def __init__(self, tau: Value = 0.001, sampling_period: Value = None) -> None:
+        self._configure(tau=tau, sampling_period=sampling_period)
+
+    def _history(self) -> Value:
+        return self.tau if self.sampling_period is None else None
+
+    def _output(self, s: Now) -> Value:
+        return s.past(s.t - self.tau) if self.sampling_period is None else s.line[-1]
+
+    def _start(self, width: int) -> Updates:
+        if self.sampling_period is None:
+            return {}
+        periods = max(1, round((self._numbers("tau") / self._numbers("sampling_period")).item()))
+        return {"line": np.zeros((periods, width)), "taken": np.zeros(width), "due": 0.0}
+
+    def _clocks(self) -> Sequence[Clock]:
+        return [] if self.sampling_period is None else [Every(self.sampling_period)]
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"line": pushed(s.line, s.taken), "due": 1.0}
+
+    def _stepped(self, s: Now) -> Updates:
+        # The input is taken once all ticks are over, so that a loop through this block has exactly its delay.
+        return {} if self.sampling_period is None else {"taken": np.where(s.due != 0, s.u, s.taken), "due": 0.0}

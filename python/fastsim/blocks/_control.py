@@ -1,0 +1,238 @@
+"""Controllers, simple plants and actuator effects. All but the Kalman filter work per channel."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._diagram.protocol import Clock, Every, Now, Updates, Value
+from ._base import Builtin
+from ._callables import Continuous
+from ._linear import Filter
+from ._realise import Matrices
+from ._values import array, ports, stored, vector
+
+
+class _Element(Filter):
+    def _check(self) -> None:
+        for name in set(self._tunable) - {"initial_value", "limits"}:
+            self._require(self._numbers(name).ndim == 0, f"{name} must be a single number")
+        super()._check()
+
+    def _scalars(self, *names: str) -> list[Value]:
+        return [array(getattr(self, name))[()] for name in names]
+
+
+class PT1(_Element):
+    """The lag `K / (1 + T s)`."""
+
+    _tunable = ("K", "T", "initial_value")
+    _positive = ("T",)
+
+    def __init__(self, K: Value = 1.0, T: Value = 1.0) -> None:
+        self._configure(K=K, T=T)
+
+    def _matrices(self) -> Matrices:
+        K, T = self._scalars("K", "T")
+        return [[-1 / T]], [[K / T]], [[1.0]], [[0.0]]
+
+
+class PT2(_Element):
+    """The lag `K / (1 + 2 d T s + (T s)²)`."""
+
+    _tunable = ("K", "T", "d", "initial_value")
+    _positive = ("T",)
+
+    def __init__(self, K: Value = 1.0, T: Value = 1.0, d: Value = 1.0) -> None:
+        self._configure(K=K, T=T, d=d)
+
+    def _matrices(self) -> Matrices:
+        K, T, d = self._scalars("K", "T", "d")
+        return [[0.0, 1.0], [-1 / (T * T), -2 * d / T]], [[0.0], [1.0]], [[K / (T * T), 0.0]], [[0.0]]
+
+
+class LeadLag(_Element):
+    """`K (1 + T1 s) / (1 + T2 s)`."""
+
+    _tunable = ("K", "T1", "T2", "initial_value")
+    _positive = ("T2",)
+
+    def __init__(self, K: Value = 1.0, T1: Value = 1.0, T2: Value = 1.0) -> None:
+        self._configure(K=K, T1=T1, T2=T2)
+
+    def _matrices(self) -> Matrices:
+        K, T1, T2 = self._scalars("K", "T1", "T2")
+        return [[-1 / T2]], [[1 / T2]], [[K * (T2 - T1) / T2]], [[K * T1 / T2]]
+
+
+class PID(_Element):
+    """`Kp + Ki / s + Kd s / (1 + s / f_max)`. The states are the lagged input and its integral."""
+
+    _tunable: ClassVar[tuple[str, ...]] = ("Kp", "Ki", "Kd", "f_max", "initial_value")
+    _positive = ("f_max",)
+
+    def __init__(self, Kp: Value = 0, Ki: Value = 0, Kd: Value = 0, f_max: Value = 100) -> None:
+        self._configure(Kp=Kp, Ki=Ki, Kd=Kd, f_max=f_max)
+
+    def _matrices(self) -> Matrices:
+        Kp, Ki, Kd, f_max = self._scalars("Kp", "Ki", "Kd", "f_max")
+        return [[-f_max, 0.0], [0.0, 0.0]], [[f_max], [1.0]], [[-Kd * f_max, Ki]], [[Kd * f_max + Kp]]
+
+
+class AntiWindupPID(PID):
+    """A PID whose integral is drawn back by `Ks` times the output's excess over `limits`. The output is not clipped."""
+
+    _tunable = (*PID._tunable, "Ks", "limits")
+    Ks: Value
+    limits: Value
+
+    def __init__(
+        self, Kp: Value = 0, Ki: Value = 0, Kd: Value = 0, f_max: Value = 100, Ks: Value = 10, limits: Value = (-10, 10)
+    ) -> None:
+        self._configure(Kp=Kp, Ki=Ki, Kd=Kd, f_max=f_max, Ks=Ks, limits=limits)
+
+    def _check(self) -> None:
+        super()._check()
+        limits = self._numbers("limits")
+        self._require(limits.shape == (2,) and limits[0] <= limits[1], f"limits must be (low, high), not {limits}")
+
+    def _rate(self, s: Now) -> Value:
+        excess = _excess(self._output(s), *vector(self.limits))
+        return super()._rate(s) - np.stack([np.zeros(excess.size), self.Ks * excess], axis=1).reshape(-1)
+
+
+def _excess(x: Value, low: Value, high: Value) -> Value:
+    return x - np.clip(x, low, high)
+
+
+class _Follower(Continuous):
+    input_port_labels = {"in": 0}
+    output_port_labels = {"out": 0}
+    _positive = ("f_max",)
+    f_max: Value
+
+
+class RateLimiter(_Follower):
+    """Follows the input with the bandwidth `f_max` rad/s, but no faster than `rate` per second."""
+
+    _tunable = ("rate", "f_max", "initial_value")
+    rate: Value
+
+    def __init__(self, rate: Value = 1.0, f_max: Value = 100) -> None:
+        self._configure(rate=rate, f_max=f_max, initial_value=0.0)
+
+    def _check(self) -> None:
+        super()._check()
+        self._require(np.all(self._numbers("rate") >= 0), "rate must not be negative")
+
+    def _rate(self, s: Now) -> Value:
+        return np.clip(self.f_max * (s.u - s.x), -self.rate, self.rate)
+
+
+class Backlash(_Follower):
+    """Follows the input, with the bandwidth `f_max` rad/s, once it has taken up a play of `width`."""
+
+    _tunable = ("width", "f_max", "initial_value")
+    _not_negative = ("width",)
+    width: Value
+
+    def __init__(self, width: Value = 1.0, f_max: Value = 100) -> None:
+        self._configure(width=width, f_max=f_max, initial_value=0.0)
+
+    def _rate(self, s: Now) -> Value:
+        return self.f_max * _excess(s.u - s.x, -self.width / 2, self.width / 2)
+
+
+class Deadband(Builtin):
+    """Zero between `lower` and `upper`, and outside them the distance to the nearer one, with its sign."""
+
+    input_port_labels = {"in": 0}
+    output_port_labels = {"out": 0}
+    _tunable = ("lower", "upper")
+    lower: Value
+    upper: Value
+
+    def __init__(self, lower: Value = -1.0, upper: Value = 1.0) -> None:
+        self._configure(lower=lower, upper=upper)
+
+    def _output(self, s: Now) -> Value:
+        return _excess(s.u, self.lower, self.upper)
+
+
+def _live(name: str, doc: str) -> Any:
+    return property(lambda self: self._cell.get(name), lambda self, value: self._cell.set(name, value), doc=doc)
+
+
+class KalmanFilter(Builtin):
+    """The estimate of `x[k+1] = F x[k] + B u[k]` from measurements `H x[k]`, with noise covariances `Q` and `R`.
+
+    The inputs are the measurements and then the controls. It updates every `dt` seconds, or else after each step.
+    """
+
+    _tunable = ("F", "H", "Q", "R", "B", "x0", "P0")
+    _optional = ("B", "x0", "P0", "dt")
+    _positive = ("dt",)
+    F: Value
+    H: Value
+    Q: Value
+    R: Value
+    B: Value
+    x0: Value
+    P0: Value
+    dt: Value
+    n: int
+    m: int
+    p: int
+
+    x = _live("estimate", "The present estimate.")
+    P = _live("covariance", "The covariance of the present estimate.")
+
+    def __init__(
+        self,
+        F: Value,
+        H: Value,
+        Q: Value,
+        R: Value,
+        B: Value = None,
+        x0: Value = None,
+        P0: Value = None,
+        dt: Value = None,
+    ) -> None:
+        matrices = {"F": F, "H": H, "Q": Q, "R": R, "B": B, "P0": P0}
+        self._configure(x0=stored(x0, 1), dt=dt, **{name: stored(value, 2) for name, value in matrices.items()})
+
+    def _check(self) -> None:
+        super()._check()
+        shapes = {name: self._numbers(name).shape for name in self._given(self._tunable)}
+        n, m, p = (*shapes["F"], 0)[0], (*shapes["H"], 0)[0], (0, *shapes.get("B", ()))[-1]
+        wanted = {"F": (n, n), "H": (m, n), "Q": (n, n), "R": (m, m), "B": (n, p), "x0": (n,), "P0": (n, n)}
+        for name, shape in shapes.items():
+            self._require(shape == wanted[name], f"{name} has shape {shape}, but should have {wanted[name]}")
+        vars(self).update(n=n, m=m, p=p)
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        self._limit_inputs(wired, self.m + self.p)
+
+    def _start(self, width: int) -> Updates:
+        estimate = np.zeros(self.n) if self.x0 is None else self.x0
+        return {"estimate": estimate, "covariance": np.eye(self.n) if self.P0 is None else self.P0}
+
+    def _output(self, s: Now) -> Value:
+        return s.estimate
+
+    def _clocks(self) -> Sequence[Clock]:
+        return [] if self.dt is None else [Every(self.dt)]
+
+    def _stepped(self, s: Now) -> Updates:
+        return self._tick(s, 0) if self.dt is None else {}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        F, H, Q, R = map(array, (self.F, self.H, self.Q, self.R))
+        u = ports(s.u, self.m + self.p)
+        x, P = F @ s.estimate, F @ s.covariance @ F.T + Q
+        if self.B is not None:
+            x = x + array(self.B) @ u[self.m :]
+        gain = np.linalg.solve((H @ P @ H.T + R).T, H @ P.T).T
+        # Joseph's form keeps the covariance positive under rounding.
+        kept = np.eye(self.n) - gain @ H
+        return {"estimate": x + gain @ (u[: self.m] - H @ x), "covariance": kept @ P @ kept.T + gain @ R @ gain.T}

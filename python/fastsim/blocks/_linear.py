@@ -1,0 +1,245 @@
+"""Continuous linear systems and filters."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._diagram.protocol import Now, Updates, Value
+from ._base import Builtin
+from ._realise import Matrices, from_polynomials, from_residues, polynomial, shaped, weighted
+from ._values import numbers, ports, product, stored, vector
+
+
+class Linear(Builtin):
+    """Four matrices. A system with one input runs once for each channel that it is fed."""
+
+    _tunable: ClassVar[tuple[str, ...]] = ("initial_value",)
+    A: Value
+    B: Value
+    C: Value
+    D: Value
+    initial_value: Value
+
+    def _configure_matrices(self, A: Value, B: Value, C: Value, D: Value, start: Value, **others: Any) -> None:
+        A = stored(A, 2)
+        start = np.zeros(len(np.atleast_1d(numbers(A)))) if start is None else stored(start, 1)
+        self._configure(A=A, B=stored(B, 1), C=stored(C, 1), D=stored(D, 1), initial_value=start, **others)
+
+    def _matrices(self) -> Matrices:
+        return shaped(self.A, self.B, self.C, self.D)
+
+    def _check(self) -> None:
+        super()._check()
+        try:
+            A, *_ = matrices = [numbers(matrix) for matrix in self._matrices()]
+        except (TypeError, ValueError) as error:
+            raise self._refusal(str(error)) from None
+        self._require(all(np.isfinite(matrix).all() for matrix in matrices), "all coefficients must be finite")
+        given = self._numbers("initial_value").size
+        self._require(given in (1, len(A)), f"initial_value has {given} elements for {len(A)} states")
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        if (inputs := _width(self._matrices()[3])) > 1:
+            self._limit_inputs(wired, inputs)
+
+    def _initial_state(self, width: int) -> Value:
+        A, _, _, D = self._matrices()
+        return (vector(self.initial_value) * np.ones((width if _width(D) == 1 else 1, len(A)))).reshape(-1)
+
+    def _combine(self, by_state: Value, by_input: Value, x: Value, u: Value) -> Value:
+        """`by_state @ x + by_input @ u`, channel after channel."""
+        inputs = _width(by_input)
+        columns = u[None] if inputs == 1 else ports(u, inputs)[:, None]
+        y = product(by_input, columns)
+        if x is not None:
+            y = product(by_state, x.reshape(columns.shape[1], -1).T) + y
+        return y.T.reshape(-1)
+
+
+def _width(matrix: Value) -> int:
+    return len(matrix[0]) if isinstance(matrix, list) else int(matrix.shape[1])
+
+
+class StateSpace(Linear):
+    """`x' = A x + B u` and `y = C x + D u`. The labels are for the reader; they do not name ports."""
+
+    state_labels: Sequence[str] | None = None
+    input_labels: Sequence[str] | None = None
+    output_labels: Sequence[str] | None = None
+
+    def __init__(
+        self,
+        A: Value = -1.0,
+        B: Value = 1.0,
+        C: Value = -1.0,
+        D: Value = 1.0,
+        initial_value: Value = None,
+        state_labels: Sequence[str] | None = None,
+        input_labels: Sequence[str] | None = None,
+        output_labels: Sequence[str] | None = None,
+    ) -> None:
+        labels = {"state_labels": state_labels, "input_labels": input_labels, "output_labels": output_labels}
+        self._configure_matrices(A, B, C, D, initial_value, **labels)
+
+    def _start(self, width: int) -> Updates:
+        x = self._initial_state(width)
+        return {"x": x} if x.size else {}
+
+    def _rate(self, s: Now) -> Value:
+        A, B, _, _ = self._matrices()
+        return self._combine(A, B, s.x, s.u)
+
+    def _output(self, s: Now) -> Value:
+        A, _, C, D = self._matrices()
+        return self._combine(C, D, s.x if len(A) else None, s.u)
+
+
+def _derived(position: int) -> Any:
+    return property(lambda self: numbers(self._matrices()[position]), doc="A matrix of the state-space form.")
+
+
+class Derived(Linear):
+    """A linear system whose matrices follow from other attributes."""
+
+    A, B, C, D = map(_derived, range(4))
+
+    def _configure(self, **arguments: Any) -> None:
+        super()._configure(initial_value=0.0, **arguments)
+
+
+class Filter(Derived, StateSpace):
+    """A continuous system with one input and one output."""
+
+    input_port_labels = {"in": 0}
+    output_port_labels = {"out": 0}
+
+
+class TransferFunctionPRC(Derived, StateSpace):
+    """`Const + sum(Residues[k] / (s - Poles[k]))`. Residues may be matrices. Missing conjugates are added."""
+
+    Poles: Any
+    Residues: Any
+    Const: Value
+
+    def __init__(self, Poles: Any = (), Residues: Any = (), Const: Value = 0.0) -> None:
+        self._configure(Poles=Poles, Residues=Residues, Const=Const)
+
+    def _matrices(self) -> Matrices:
+        return from_residues(self.Poles, self.Residues, self.Const)
+
+
+class TransferFunctionZPG(Filter):
+    """`Gain * prod(s - Zeros) / prod(s - Poles)`."""
+
+    _tunable = ("Gain", "initial_value")
+    Zeros: Any
+    Poles: Any
+    Gain: Value
+
+    def __init__(self, Zeros: Any = (), Poles: Any = (-1,), Gain: Value = 1.0) -> None:
+        self._configure(Zeros=Zeros, Poles=Poles, Gain=Gain)
+
+    def _matrices(self) -> Matrices:
+        return from_polynomials(polynomial(self.Zeros, vector(self.Gain)[0]), polynomial(self.Poles))
+
+
+class TransferFunctionNumDen(Filter):
+    """The ratio of two polynomials in `s`, with the highest power first."""
+
+    Num: Value
+    Den: Value
+
+    def __init__(self, Num: Value = (1,), Den: Value = (1, 1)) -> None:
+        self._configure(Num=Num, Den=Den)
+
+    def _matrices(self) -> Matrices:
+        return from_polynomials(self.Num, self.Den)
+
+
+def _butterworth(order: int, high: bool) -> Matrices:
+    """The filter with its corner at 1 rad/s. Scaling this, and not the polynomials, keeps the states of one size."""
+    poles = -np.exp(1j * np.pi * np.arange(1 - order, order, 2) / (2 * order))
+    return shaped(*from_polynomials([1.0] + [0.0] * (order * high), polynomial(poles)))
+
+
+def _at_frequency(hertz: Value, A: Value, B: Value, C: Value, D: Value) -> Matrices:
+    speed = 2 * np.pi * vector(hertz)[0]
+    return weighted((speed, A)), weighted((speed, B)), C, D
+
+
+class _Corner(Filter):
+    _tunable = ("Fc", "initial_value")
+    _positive = ("Fc",)
+    _counts = ("n",)
+    _high: ClassVar[bool]
+    Fc: Value
+    n: int
+
+    def __init__(self, Fc: Value = 100, n: int = 2) -> None:
+        self._configure(Fc=Fc, n=n)
+
+    def _matrices(self) -> Matrices:
+        return _at_frequency(self.Fc, *_butterworth(int(self.n), self._high))
+
+
+class ButterworthLowpassFilter(_Corner):
+    """Passes frequencies below `Fc` Hz, with order `n`."""
+
+    _high = False
+
+
+class ButterworthHighpassFilter(_Corner):
+    """Passes frequencies above `Fc` Hz, with order `n`."""
+
+    _high = True
+
+
+class _Band(_Corner):
+    _positive = ()
+
+    def __init__(self, Fc: Value = (50, 100), n: int = 2) -> None:
+        self._configure(Fc=stored(Fc), n=n)
+
+    def _check(self) -> None:
+        band = self._numbers("Fc")
+        self._require(band.shape == (2,) and 0 < band[0] < band[1], f"Fc must be two rising frequencies, not {band}")
+        super()._check()
+
+    def _matrices(self) -> Matrices:
+        # Replacing s by (s² + centre²) / (width s) turns each integrator into a resonator.
+        low, high = 2 * np.pi * vector(self.Fc)
+        width, centre = high - low, np.sqrt(low * high)
+        A, B, C, D = _butterworth(int(self.n), self._high)
+        coupling = np.kron([[0, 1], [-1, 0]], np.eye(len(A)))
+        dynamics = weighted((width, np.kron([[1, 0], [0, 0]], A)), (centre, coupling))
+        return dynamics, weighted((width, np.kron([[1], [0]], B))), np.kron([[1, 0]], C), D
+
+
+class ButterworthBandpassFilter(_Band):
+    """Passes the band between the two frequencies `Fc`, in Hz. It has `2 n` states."""
+
+    _high = False
+
+
+class ButterworthBandstopFilter(_Band):
+    """Stops the band between the two frequencies `Fc`, in Hz. It has `2 n` states."""
+
+    _high = True
+
+
+class AllpassFilter(Filter):
+    """`((w - s) / (w + s)) ** n` with `w = 2π fs`: it shifts phase only."""
+
+    _tunable = ("fs", "initial_value")
+    _positive = ("fs",)
+    _counts = ("n",)
+    fs: Value
+    n: int
+
+    def __init__(self, fs: Value = 100, n: int = 1) -> None:
+        self._configure(fs=fs, n=n)
+
+    def _matrices(self) -> Matrices:
+        ones = np.ones(int(self.n))
+        return _at_frequency(self.fs, *shaped(*from_polynomials(polynomial(ones, np.prod(-ones)), polynomial(-ones))))

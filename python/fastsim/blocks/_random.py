@@ -1,0 +1,245 @@
+"""Random sources. A generator is a key and a count of draws, both ordinary state, and a draw is a hash of the two."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._diagram.protocol import Clock, Every, Now, Updates, Value
+from .._trace import Parameter
+from ._sources import Generator
+from ._values import vector
+
+# Keys are held in float64 states, which are exact below this.
+_KEYS = 2**53
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014), as signed integers.
+_GAMMA, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+def _shifted(z: Value, bits: int) -> Value:
+    return (z >> bits) & ((1 << (64 - bits)) - 1)
+
+
+def _mixed(z: Value) -> Value:
+    z = (z ^ _shifted(z, 30)) * _FIRST
+    z = (z ^ _shifted(z, 27)) * _SECOND
+    return z ^ _shifted(z, 31)
+
+
+def _uniform(key: Value, draw: Value, count: int) -> Value:
+    """The `count` numbers of one draw, strictly between 0 and 1."""
+    key, draw = (vector(x).astype(np.int64) for x in (key, draw))
+    bits = _mixed(_mixed(key + _GAMMA) + (draw * count + np.arange(1, count + 1)) * _GAMMA)
+    return (_shifted(bits, 12).astype(np.float64) + 0.5) * 2.0**-52
+
+
+def _normal(key: Value, draw: Value, count: int) -> Value:
+    radius, angle = _uniform(key, draw, 2 * count).reshape(2, count)
+    return np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)
+
+
+class _Random(Generator):
+    """Draws at each tick or, without a `sampling_period`, after each step."""
+
+    _positive: ClassVar[tuple[str, ...]] = ("sampling_period",)
+    _optional: ClassVar[tuple[str, ...]] = ("sampling_period", "spectral_density")
+    sampling_period: Value
+    _key: Value
+
+    def _configure(self, **arguments: Any) -> None:
+        super()._configure(_key=0.0, **arguments)
+        self._restart()
+
+    def _restart(self) -> None:
+        # From NumPy's global generator, so that `np.random.seed` makes a script repeatable.
+        self._key = float(np.random.randint(_KEYS, dtype=np.int64))
+
+    def _start(self, width: int) -> Updates:
+        return {"key": self._key, "draws": 0.0, **self._first()}
+
+    def _first(self) -> Updates:
+        return {"y": [0.0]}
+
+    def _draw(self, s: Now, period: Value) -> Updates:
+        raise NotImplementedError
+
+    def _clocks(self) -> Sequence[Clock]:
+        return [] if self.sampling_period is None else [Every(self.sampling_period)]
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"draws": s.draws + 1, **self._draw(s, self.sampling_period)}
+
+    def _stepped(self, s: Now) -> Updates:
+        return {"draws": s.draws + 1, **self._draw(s, s.dt)} if self.sampling_period is None else {}
+
+
+class RandomNumberGenerator(_Random):
+    """Numbers spread evenly between 0 and 1."""
+
+    _tunable = ("_key",)
+
+    def __init__(self, sampling_period: Value = None) -> None:
+        self._configure(sampling_period=sampling_period)
+
+    def _first(self) -> Updates:
+        return {"y": _uniform(self._key, -1, 1)}
+
+    def _draw(self, s: Now, period: Value) -> Updates:
+        return {"y": _uniform(s.key, s.draws, 1)}
+
+
+class _Noise(_Random):
+    _tunable = ("standard_deviation", "spectral_density", "_key")
+    standard_deviation: Value
+    spectral_density: Value
+    seed: Any
+
+    def _check(self) -> None:
+        super()._check()
+        for name in self._given(["standard_deviation", "spectral_density"]):
+            self._require(np.all(self._numbers(name) >= 0), f"{name} must not be negative")
+
+    def _restart(self) -> None:
+        seed = self.seed
+        if isinstance(seed, Parameter) or isinstance(seed, int | np.integer) and 0 <= seed < _KEYS:
+            self._key = seed if isinstance(seed, Parameter) else float(seed)
+            return
+        try:
+            self._key = float(np.random.default_rng(seed).integers(_KEYS))
+        except (TypeError, ValueError):
+            raise self._refusal(f"seed must be None or a whole number that is not negative, not {seed!r}") from None
+
+    def _deviation(self, period: Value) -> Value:
+        density = self.spectral_density
+        return vector(self.standard_deviation if density is None else np.sqrt(density / period))
+
+
+class WhiteNoise(_Noise):
+    """Independent normal numbers. A `spectral_density` sets their variance to itself over the period.
+
+    A vector of deviations gives one channel for each. A reset starts a seeded sequence again.
+    """
+
+    def __init__(
+        self,
+        standard_deviation: Value = 1.0,
+        spectral_density: Value = None,
+        sampling_period: Value = None,
+        seed: Any = None,
+    ) -> None:
+        self._configure(
+            standard_deviation=standard_deviation,
+            spectral_density=spectral_density,
+            sampling_period=sampling_period,
+            seed=seed,
+        )
+
+    def _draw(self, s: Now, period: Value) -> Updates:
+        deviation = self._deviation(period)
+        return {"y": deviation * _normal(s.key, s.draws, deviation.size)}
+
+
+class PinkNoise(_Noise):
+    """Noise whose power falls as 1/f: the sum of `num_octaves` normal numbers, each drawn half as often as the last."""
+
+    _counts = ("num_octaves",)
+    num_octaves: int
+
+    def __init__(
+        self,
+        standard_deviation: Value = 1.0,
+        spectral_density: Value = None,
+        num_octaves: int = 16,
+        sampling_period: Value = None,
+        seed: Any = None,
+    ) -> None:
+        self._configure(
+            standard_deviation=standard_deviation,
+            spectral_density=spectral_density,
+            num_octaves=num_octaves,
+            sampling_period=sampling_period,
+            seed=seed,
+        )
+
+    def _first(self) -> Updates:
+        channels = self._deviation(1.0).size
+        octaves = _normal(self._key, -1, int(self.num_octaves) * channels).reshape(-1, channels)
+        return {"y": np.zeros(channels), "octaves": octaves}
+
+    def _draw(self, s: Now, period: Value) -> Updates:
+        count, channels = s.octaves.shape
+        # The lowest set bit of the number of draws picks the octave, and the last octave takes all higher bits.
+        number = (s.draws + 1).astype(np.int64)
+        turn = np.minimum((number & -number).astype(np.float64), 2.0 ** (count - 1)) == 2.0 ** np.arange(count)
+        octaves = np.where(turn[:, None], _normal(s.key, s.draws, channels), s.octaves)
+        return {"octaves": octaves, "y": self._deviation(period) * np.sum(octaves, axis=0) / np.sqrt(count)}
+
+
+class _PhaseNoise(_Random):
+    amplitude: Value
+    phase: Value
+    sig_cum: Value
+    sig_white: Value
+
+    def _first(self) -> Updates:
+        return {"x": [0.0], "noise": _normal(self._key, -1, 2)}
+
+    def _draw(self, s: Now, period: Value) -> Updates:
+        return {"noise": _normal(s.key, s.draws, 2)}
+
+
+class SinusoidalPhaseNoiseSource(_PhaseNoise):
+    """A sine whose phase has white noise of size `sig_white`, and the integral of white noise of size `sig_cum`."""
+
+    _tunable = ("frequency", "amplitude", "phase", "sig_cum", "sig_white", "_key")
+    frequency: Value
+
+    def __init__(
+        self,
+        frequency: Value = 1,
+        amplitude: Value = 1,
+        phase: Value = 0,
+        sig_cum: Value = 0,
+        sig_white: Value = 0,
+        sampling_period: Value = 0.1,
+    ) -> None:
+        noise = {"sig_cum": sig_cum, "sig_white": sig_white, "sampling_period": sampling_period}
+        self._configure(frequency=frequency, amplitude=amplitude, phase=phase, **noise)
+
+    def _rate(self, s: Now) -> Value:
+        return s.noise[1]
+
+    def _output(self, s: Now) -> Value:
+        error = self.sig_white * s.noise[0] + self.sig_cum * s.x
+        return self.amplitude * np.sin(2 * np.pi * self.frequency * s.t + self.phase + error)
+
+
+class ChirpPhaseNoiseSource(_PhaseNoise):
+    """A sine that sweeps from `f0 + BW` down to `f0` and back in each period `T`. Its phase noise is in cycles."""
+
+    _tunable = ("amplitude", "f0", "BW", "T", "phase", "sig_cum", "sig_white", "_key")
+    _positive = ("T", "sampling_period")
+    f0: Value
+    BW: Value
+    T: Value
+
+    def __init__(
+        self,
+        amplitude: Value = 1,
+        f0: Value = 1,
+        BW: Value = 1,
+        T: Value = 1,
+        phase: Value = 0,
+        sig_cum: Value = 0,
+        sig_white: Value = 0,
+        sampling_period: Value = 0.1,
+    ) -> None:
+        noise = {"sig_cum": sig_cum, "sig_white": sig_white, "sampling_period": sampling_period}
+        self._configure(amplitude=amplitude, f0=f0, BW=BW, T=T, phase=phase, **noise)
+
+    def _rate(self, s: Now) -> Value:
+        sweeps = s.t / self.T
+        return self.f0 + self.BW * np.abs(2 * (sweeps - np.floor(sweeps)) - 1) + self.sig_cum * s.noise[1]
+
+    def _output(self, s: Now) -> Value:
+        return self.amplitude * np.sin(2 * np.pi * (s.x + self.sig_white * s.noise[0]) + self.phase)

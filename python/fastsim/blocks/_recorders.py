@@ -1,0 +1,165 @@
+"""Blocks that record their inputs."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._diagram.protocol import At, Clock, Now, Updates, Value
+from . import _export
+from ._base import Builtin
+from ._values import has_parameters, stored, vector
+
+
+class _Recorder(Builtin):
+    output_port_labels: Any = {}
+    labels: Any
+    t_wait: Value
+
+    def _check(self) -> None:
+        super()._check()
+        self._require(self._numbers("t_wait").size == 1, "t_wait must be a single number")
+        listed = hasattr(self.labels, "__len__") and not isinstance(self.labels, str)
+        self._require(listed, f"labels must be a list with one name per channel, not {self.labels!r}")
+
+    def _labels(self, channels: int) -> list[str]:
+        return [str(self.labels[k]) if k < len(self.labels) else f"port {k}" for k in range(channels)]
+
+
+class Scope(_Recorder):
+    """Records its inputs from the time `t_wait` on: after every step, or once per `sampling_period`."""
+
+    _positive = _optional = ("sampling_period",)
+    sampling_period: float | None
+
+    def __init__(
+        self, sampling_period: float | None = None, t_wait: float = 0.0, labels: Sequence[str] | None = None
+    ) -> None:
+        labels = [] if labels is None else labels
+        self._configure(sampling_period=sampling_period, t_wait=t_wait, labels=labels, _unread=0)
+
+    def _records(self) -> tuple[float | None, float]:
+        return self.sampling_period, self.t_wait
+
+    def _restart(self) -> None:
+        vars(self)["_unread"] = 0
+
+    def read(self, incremental: bool = False) -> tuple[Any, Any]:
+        """`time[sample]` and `data[channel, sample]`, or two Nones if there are no samples.
+
+        With `incremental`, only the samples that no earlier incremental read gave. The arrays are the caller's own.
+        """
+        time, data = self._recording.read(vars(self)["_unread"] if incremental else 0)
+        if incremental:
+            vars(self)["_unread"] += len(time)
+        return (time, data) if len(time) else (None, None)
+
+    @property
+    def recording_time(self) -> list[float]:
+        """The times of the samples, as a new list."""
+        return list(self._recording.rows()[:, 0].tolist())
+
+    @property
+    def recording_data(self) -> list[NDArray[np.float64]]:
+        """The inputs at each sample, as a new list."""
+        return list(self._recording.read()[1].T)
+
+    def save(self, path: str | os.PathLike[str] = "scope.csv") -> None:
+        """Writes a CSV file with a column for the time and one per channel. ".csv" is added if it is missing."""
+        rows = self._recording.rows()
+        _export.write_csv(path, ["time [s]", *self._labels(rows.shape[1] - 1)], rows)
+
+    def plot(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Draws the channels against time, and gives the figure and the axes. Arguments go to matplotlib's `plot`."""
+        time, data = self._read_for_plot()
+        if time is None:
+            return None, None
+        return _export.plot_channels(time, data, self._labels(len(data)), "time [s]", "", args, kwargs)
+
+    def plot2D(self, *args: Any, axes: Sequence[int] = (0, 1), **kwargs: Any) -> tuple[Any, Any]:
+        """Draws one channel against another, as `plot` does against time."""
+        return self._plot_path(self._read_for_plot()[1], 2, axes, args, kwargs)
+
+    def plot3D(self, *args: Any, axes: Sequence[int] = (0, 1, 2), **kwargs: Any) -> tuple[Any, Any]:
+        """Draws the path of three channels in space."""
+        return self._plot_path(self._read_for_plot()[1], 3, axes, args, kwargs)
+
+    def _read_for_plot(self) -> tuple[Any, Any]:
+        time, data = self.read()
+        if time is None:
+            warnings.warn("Scope: nothing has been recorded, so there is nothing to plot", stacklevel=3)
+        return time, data
+
+    def _plot_path(self, data: Any, count: int, axes: Sequence[int], args: Any, kwargs: Any) -> tuple[Any, Any]:
+        if data is None:
+            return None, None
+        if len(axes) != count or not all(0 <= k < len(data) for k in axes):
+            problem = f"Scope: axes must be {count} of the {len(data)} recorded channel(s), not {tuple(axes)}"
+            warnings.warn(problem, stacklevel=3)
+            return None, None
+        labels = self._labels(len(data))
+        return _export.plot_path(data[list(axes)], [labels[k] for k in axes], args, kwargs)
+
+
+class Spectrum(_Recorder):
+    """The mean of `u(t) exp(-2πi f t)` for each channel and each frequency in `freq`, with `t` counted from `t_wait`.
+
+    A positive `alpha` weights the past by `exp(-alpha * age)`.
+    """
+
+    _not_negative = ("alpha",)
+    freq: Value
+    alpha: Value
+
+    def __init__(
+        self, freq: Value = (), t_wait: float = 0.0, alpha: Value = 0.0, labels: Sequence[str] | None = ()
+    ) -> None:
+        labels = [] if labels is None or isinstance(labels, tuple) and not labels else labels
+        self._configure(freq=stored(freq, 1), t_wait=t_wait, alpha=alpha, labels=labels)
+
+    def _check(self) -> None:
+        super()._check()
+        self._require(self._numbers("freq").ndim == 1, "freq must be a list of frequencies")
+
+    def _start(self, width: int) -> Updates:
+        # The real parts, the imaginary parts, and the total weight.
+        return {"x": np.zeros(2 * width * vector(self.freq).size + 1)}
+
+    def _edges(self) -> Sequence[Clock]:
+        return [At(vector(self.t_wait))] if self.t_wait or has_parameters(self.t_wait) else []
+
+    def _rate(self, s: Now) -> Value:
+        angle = -2 * np.pi * vector(self.freq) * (s.t - self.t_wait)
+        parts = [(s.u[:, None] * wave(angle)).reshape(-1) for wave in (np.cos, np.sin)]
+        rate = np.concatenate([*parts, [1.0]]) - self.alpha * s.x
+        return np.where(s.t_piece >= self.t_wait, rate, 0.0) if self._edges() else rate
+
+    def _output(self, s: Now) -> Value:
+        return 0.0
+
+    def read(self) -> tuple[NDArray[np.float64], NDArray[np.complex128]]:
+        """The frequencies and `spectrum[channel, frequency]`, which is zero until something has been recorded."""
+        freq, state = self._numbers("freq").copy(), self.state
+        if state is None or not state[-1] or not freq.size or (len(state) - 1) % (2 * freq.size):
+            return freq, np.zeros((len(self.inputs), freq.size), complex)
+        real, imaginary = state[:-1].reshape(2, -1, freq.size) / state[-1]
+        return freq, real + 1j * imaginary
+
+    def save(self, path: str | os.PathLike[str] = "spectrum.csv") -> None:
+        """Writes a CSV file with the frequency, and the real and imaginary part of each channel."""
+        freq, data = self.read()
+        header = [f"{part}({label})" for label in self._labels(len(data)) for part in ("Re", "Im")]
+        columns = [part for channel in data for part in (channel.real, channel.imag)]
+        _export.write_csv(path, ["freq [Hz]", *header], np.column_stack([freq, *columns]))
+
+    def plot(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Draws the magnitudes, and gives the figure and the axes, which also stay in `fig` and `ax`."""
+        freq, data = self.read()
+        fig, ax = _export.plot_channels(
+            freq, abs(data), self._labels(len(data)), "freq [Hz]", "magnitude", args, kwargs
+        )
+        vars(self).update(fig=fig, ax=ax)
+        return fig, ax

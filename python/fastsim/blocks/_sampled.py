@@ -1,0 +1,202 @@
+"""Blocks that read their inputs at the times `tau + k * T`, and hold their outputs in between."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._diagram.protocol import Now, Updates, Value
+from ._base import Sampled
+from ._linear import Derived, Linear
+from ._realise import Matrices, from_polynomials
+from ._values import ports, pushed, stored, vector
+
+
+class _Hold(Sampled):
+    def __init__(self, T: Value = 1.0, tau: Value = 0.0) -> None:
+        self._configure(T=T, tau=tau)
+
+
+class SampleHold(_Hold):
+    """The inputs at the last tick."""
+
+    def _start(self, width: int) -> Updates:
+        return {"y": np.zeros(width)}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"y": s.u}
+
+
+ZeroOrderHold = SampleHold
+
+
+class FirstOrderHold(_Hold):
+    """The straight line through the last two samples, continued until the next."""
+
+    def _start(self, width: int) -> Updates:
+        return {"sample": np.zeros(width), "slope": np.zeros(width), "time": 0.0, "started": 0.0}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        slope = np.where(s.started != 0, (s.u - s.sample) / self.T, 0.0)
+        return {"sample": s.u, "slope": slope, "time": s.t, "started": 1.0}
+
+    def _output(self, s: Now) -> Value:
+        return s.sample + s.slope * (s.t - s.time)
+
+
+class DiscreteDerivative(_Hold):
+    """`y[k] = (u[k] - u[k-1]) / T`, from an earlier input of zero."""
+
+    def _start(self, width: int) -> Updates:
+        return {"y": np.zeros(width), "sample": np.zeros(width)}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"y": (s.u - s.sample) / self.T, "sample": s.u}
+
+
+class DiscreteIntegrator(Sampled):
+    """`y[k+1] = y[k] + T u[k]`."""
+
+    _tunable = ("initial_value",)
+    initial_value: Value
+
+    def __init__(self, T: Value = 1.0, tau: Value = 0.0, initial_value: Value = 0.0) -> None:
+        self._configure(T=T, tau=tau, initial_value=stored(initial_value, 1))
+
+    def _start(self, width: int) -> Updates:
+        start = vector(self.initial_value) * np.ones(width)
+        return {"y": start, "next": start}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"y": s.next, "next": s.next + self.T * s.u}
+
+
+class FIR(Sampled):
+    """`y[k] = coeffs[0] u[k] + coeffs[1] u[k-1] + ...`, per channel."""
+
+    _tunable = ("coeffs",)
+    coeffs: Value
+
+    def __init__(self, coeffs: Value = (1.0,), T: Value = 1.0, tau: Value = 0.0) -> None:
+        self._configure(coeffs=stored(coeffs, 1), T=T, tau=tau)
+
+    def _check(self) -> None:
+        super()._check()
+        self._require(self._numbers("coeffs").size, "coeffs must not be empty")
+
+    def _start(self, width: int) -> Updates:
+        return {"y": np.zeros(width), "line": np.zeros((vector(self.coeffs).size, width))}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        line = pushed(s.line, s.u)
+        return {"y": vector(self.coeffs) @ line, "line": line}
+
+
+class TappedDelay(Sampled):
+    """The last `N` samples, newest first, of one input channel after another."""
+
+    input_port_labels = {"in": 0}
+    _counts = ("N",)
+    N: int
+
+    def __init__(self, N: int = 2, T: Value = 1.0, tau: Value = 0.0) -> None:
+        self._configure(N=N, T=T, tau=tau)
+
+    def _start(self, width: int) -> Updates:
+        return {"line": np.zeros((int(self.N), width))}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        return {"line": pushed(s.line, s.u)}
+
+    def _output(self, s: Now) -> Value:
+        return s.line.T
+
+
+class DiscreteStateSpace(Sampled, Linear):
+    """`y[k] = C x[k] + D u[k]` and `x[k+1] = A x[k] + B u[k]`."""
+
+    def __init__(
+        self,
+        A: Value = 0.0,
+        B: Value = 1.0,
+        C: Value = 1.0,
+        D: Value = 0.0,
+        T: Value = 1.0,
+        tau: Value = 0.0,
+        initial_value: Value = None,
+    ) -> None:
+        self._configure_matrices(A, B, C, D, initial_value, T=T, tau=tau)
+
+    def _start(self, width: int) -> Updates:
+        x = self._initial_state(width)
+        return {"y": [0.0], "next": x} if x.size else {"y": [0.0]}
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        A, B, C, D = self._matrices()
+        if not len(A):
+            return {"y": self._combine(C, D, None, s.u)}
+        return {"y": self._combine(C, D, s.next, s.u), "next": self._combine(A, B, s.next, s.u)}
+
+
+class DiscreteTransferFunction(Derived, DiscreteStateSpace):
+    """The ratio of two polynomials in `z`, with the highest power first."""
+
+    input_port_labels = {"in": 0}
+    output_port_labels = {"out": 0}
+    Num: Value
+    Den: Value
+
+    def __init__(self, Num: Value = (1.0,), Den: Value = (1.0, 0.0), T: Value = 1.0, tau: Value = 0.0) -> None:
+        self._configure(Num=Num, Den=Den, T=T, tau=tau)
+
+    def _matrices(self) -> Matrices:
+        return from_polynomials(self.Num, self.Den)
+
+
+class _Converter(Sampled):
+    _tunable = ("span",)
+    _counts = ("n_bits",)
+    n_bits: int
+    span: Value
+
+    def __init__(self, n_bits: int = 4, span: Value = (-1, 1), T: Value = 1, tau: Value = 0) -> None:
+        self._configure(n_bits=n_bits, span=span, T=T, tau=tau)
+
+    def _check(self) -> None:
+        super()._check()
+        span = self._numbers("span")
+        self._require(span.shape == (2,) and span[0] != span[1], f"span must be two different numbers, not {span}")
+        self._require(self.n_bits <= 53, "n_bits must be at most 53, the precision of a signal")
+
+    def _start(self, width: int) -> Updates:
+        return {"y": [0.0]}
+
+    def _weights(self) -> Value:
+        return 2.0 ** np.arange(int(self.n_bits))
+
+
+class ADC(_Converter):
+    """The input as one of `2 ** n_bits` equal parts of `span`, in binary. Port 0 is the lowest bit."""
+
+    input_port_labels = {"in": 0}
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        self._limit_inputs(wired, 1)
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        (low, high), levels = vector(self.span), 2.0**self.n_bits
+        code = np.clip(np.floor((s.u - low) / (high - low) * levels), 0.0, levels - 1)
+        shifted = np.floor(code / self._weights())
+        return {"y": shifted - 2 * np.floor(shifted / 2)}
+
+
+class DAC(_Converter):
+    """The binary number on the inputs, scaled so that its range fills `span`. Port 0 is the lowest bit."""
+
+    output_port_labels = {"out": 0}
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        self._limit_inputs(wired, int(self.n_bits))
+
+    def _tick(self, s: Now, clock: int) -> Updates:
+        (low, high), code = vector(self.span), np.sum(ports(s.u, int(self.n_bits)) * self._weights())
+        return {"y": low + (high - low) * (code / (2.0**self.n_bits - 1))}

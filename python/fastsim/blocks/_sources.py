@@ -1,0 +1,226 @@
+"""Waveforms."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._diagram.protocol import At, Clock, Every, Now, Value
+from ._base import Builtin
+from ._callables import Source
+from ._values import traced, vector
+
+
+class Generator(Builtin):
+    """A block without inputs."""
+
+    input_port_labels: Any = {}
+    output_port_labels: Any = {"out": 0}
+
+    def _check_inputs(self, wired: Sequence[int]) -> None:
+        self._limit_inputs(wired, 0)
+
+
+class Constant(Generator):
+    """A number, or a vector on the ports "out_0", "out_1" and so on."""
+
+    _tunable = ("value",)
+    value: Value
+
+    def __init__(self, value: Value = 1) -> None:
+        self._configure(value=value)
+
+    def _check(self) -> None:
+        value = self._numbers("value")
+        self._require(value.ndim <= 1 and value.size, f"value must be a number or a vector, not of shape {value.shape}")
+        vars(self)["output_port_labels"] = {f"out_{k}": k for k in range(value.size)} if value.ndim else {"out": 0}
+
+    def _output(self, s: Now) -> Value:
+        return self.value
+
+
+class _Formula(Source):
+    """A continuous waveform, whose `func` can also be called on numbers."""
+
+    _callables = ()
+    _tunable: ClassVar[tuple[str, ...]] = ("frequency", "amplitude", "phase")
+    amplitude: Value
+    frequency: Value
+    phase: Value
+
+    def _output(self, s: Now) -> Value:
+        return s.call(self.func, s.t) if "func" in vars(self) else self.func(s.t)
+
+
+class SinusoidalSource(_Formula):
+    """`amplitude * sin(2π frequency t + phase)`, with the phase in radians."""
+
+    def __init__(self, frequency: Value = 1, amplitude: Value = 1, phase: Value = 0) -> None:
+        self._configure(frequency=frequency, amplitude=amplitude, phase=phase)
+
+    def func(self, t: Value) -> Value:
+        """The waveform at that time."""
+        return self.amplitude * np.sin(2 * np.pi * self.frequency * t + self.phase)
+
+
+class TriangleWaveSource(_Formula):
+    """A triangle that goes from `-amplitude` to 0 and back, as in PathSim. The phase is in radians."""
+
+    def __init__(self, frequency: Value = 1, amplitude: Value = 1, phase: Value = 0) -> None:
+        self._configure(frequency=frequency, amplitude=amplitude, phase=phase)
+
+    def func(self, t: Value) -> Value:
+        """The waveform at that time."""
+        cycles = self.frequency * t + self.phase / (2 * np.pi)
+        return self.amplitude * (2 * np.abs(cycles - np.floor(cycles + 0.5)) - 1)
+
+
+class GaussianPulseSource(_Formula):
+    """`amplitude * exp(-(2 f_max (t - tau))²)`. Every solver lands on the peak."""
+
+    _tunable = ("amplitude", "f_max", "tau")
+    _positive = ("f_max",)
+    f_max: Value
+    tau: Value
+
+    def __init__(self, amplitude: Value = 1, f_max: Value = 1000.0, tau: Value = 0.0) -> None:
+        self._configure(amplitude=amplitude, f_max=f_max, tau=tau)
+
+    def func(self, t: Value) -> Value:
+        """The waveform at that time."""
+        return self.amplitude * np.exp(-np.square(2 * self.f_max * (t - self.tau)))
+
+    def _edges(self) -> Sequence[Clock]:
+        return [At(vector(self.tau))]
+
+
+class StepSource(Generator):
+    """Zero, then `amplitude` from the time `tau` on. Lists of both give a staircase."""
+
+    _tunable = ("amplitude", "tau")
+    amplitude: Value
+    tau: Value
+
+    def __init__(self, amplitude: Value = 1, tau: Value = 0.0) -> None:
+        self._configure(amplitude=_listed(amplitude), tau=_listed(tau))
+
+    def _check(self) -> None:
+        levels, times = self._numbers("amplitude").ravel(), self._numbers("tau").ravel()
+        self._require(
+            levels.size == times.size > 0, f"there are {levels.size} amplitudes for {times.size} times in tau"
+        )
+        self._require(np.all(np.diff(times) > 0), "the times in tau must increase")
+
+    def _edges(self) -> Sequence[Clock]:
+        return [At(vector(self.tau))]
+
+    def _output(self, s: Now) -> Value:
+        levels, times = vector(self.amplitude), vector(self.tau)
+        if times.size == 1:
+            return np.where(s.t_piece >= times, levels, 0.0)
+        return traced(np.concatenate([[0.0], levels]))[np.searchsorted(times, s.t_piece, side="right")]
+
+
+def _listed(value: Value) -> Value:
+    return [value] if np.isscalar(value) else value
+
+
+def _halves(period: Value, start: Value) -> Sequence[Clock]:
+    return [Every(period, start), Every(period, start + period / 2)]
+
+
+def _square(s: Now, period: Value, start: Value, high: Value, low: Value) -> Value:
+    cycles = (s.t_piece - start) / period
+    return np.where(cycles < 0, 0.0, np.where(cycles - np.floor(cycles) < 0.5, high, low))
+
+
+class ClockSource(Generator):
+    """From the time `tau` on, 1 for the first half of each period `T`. Otherwise 0."""
+
+    _tunable = ("T", "tau")
+    _positive = ("T",)
+    T: Value
+    tau: Value
+
+    def __init__(self, T: Value = 1, tau: Value = 0) -> None:
+        self._configure(T=T, tau=tau)
+
+    def _edges(self) -> Sequence[Clock]:
+        return _halves(self.T, self.tau)
+
+    def _output(self, s: Now) -> Value:
+        return _square(s, self.T, self.tau, 1.0, 0.0)
+
+
+class SquareWaveSource(Generator):
+    """`amplitude` and `-amplitude` in turn. `phase`, in degrees, delays the first edge, before which it gives 0."""
+
+    _tunable = ("amplitude", "frequency", "phase")
+    _positive = ("frequency",)
+    amplitude: Value
+    frequency: Value
+    phase: Value
+
+    def __init__(self, amplitude: Value = 1, frequency: Value = 1, phase: Value = 0) -> None:
+        self._configure(amplitude=amplitude, frequency=frequency, phase=phase)
+
+    def _timing(self) -> tuple[Value, Value]:
+        return 1 / self.frequency, self.phase / 360 / self.frequency
+
+    def _edges(self) -> Sequence[Clock]:
+        return _halves(*self._timing())
+
+    def _output(self, s: Now) -> Value:
+        return _square(s, *self._timing(), self.amplitude, -self.amplitude)
+
+
+class PulseSource(Generator):
+    """From the time `tau` on, once per period `T`: rises for `t_rise`, stays for `duty * T`, and falls for `t_fall`."""
+
+    _tunable = ("amplitude", "T", "t_rise", "t_fall", "tau", "duty")
+    _positive = ("T",)
+    _not_negative = ("t_rise", "t_fall", "duty")
+    amplitude: Value
+    T: Value
+    t_rise: Value
+    t_fall: Value
+    tau: Value
+    duty: Value
+
+    def __init__(
+        self,
+        amplitude: Value = 1.0,
+        T: Value = 1.0,
+        t_rise: Value = 0.0,
+        t_fall: Value = 0.0,
+        tau: Value = 0.0,
+        duty: Value = 0.5,
+    ) -> None:
+        self._configure(amplitude=amplitude, T=T, t_rise=t_rise, t_fall=t_fall, tau=tau, duty=duty)
+
+    def reset(self, t: float | None = None) -> None:
+        """Resets the block or, given a time, starts the pulse train again then."""
+        if t is None:
+            super().reset()
+        else:
+            self.tau = t
+
+    def _check(self) -> None:
+        super()._check()
+        period, rise, fall, duty = map(self._numbers, ["T", "t_rise", "t_fall", "duty"])
+        self._require(duty <= 1, f"duty must be between 0 and 1, not {duty}")
+        self._require(rise + duty * period + fall <= period * (1 + 1e-12), "t_rise + duty * T + t_fall exceeds T")
+
+    def _corners(self) -> tuple[Value, Value, Value]:
+        falls = self.t_rise + self.duty * self.T
+        return self.t_rise, falls, falls + self.t_fall
+
+    def _edges(self) -> Sequence[Clock]:
+        return [Every(self.T, self.tau + corner) for corner in (0.0, *self._corners())]
+
+    def _output(self, s: Now) -> Value:
+        risen, falls, fallen = self._corners()
+        began = self.tau + np.maximum(np.floor((s.t_piece - self.tau) / self.T), 0.0) * self.T
+        piece, age = s.t_piece - began, s.t - began
+        level = np.where(piece < risen, age / self.t_rise, np.where(piece < falls, 1.0, (fallen - age) / self.t_fall))
+        return self.amplitude * np.where((piece < 0) | (piece >= fallen), 0.0, level)
