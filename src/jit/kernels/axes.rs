@@ -64,8 +64,15 @@ pub fn repeated(inner: Kernel, outer: &[Axis]) -> Kernel {
     })
 }
 
-/// Calls `each` for every turn of `axes`.
-pub fn each_element(mut axes: Vec<Axis>, each: impl Fn(Operands) + Send + Sync + 'static) -> Kernel {
-    let (line, lines) = (axes.pop().unwrap_or(Axis::ONCE), axes.pop().unwrap_or(Axis::ONCE));
-    repeated(Kernel::from_fn(move |all| lines.turns(all).for_each(|start| line.turns(start).for_each(&each))), &axes)
+/// Takes out the loop to run innermost, where order does not matter: the last, or the longest if that is short.
+pub fn take_inner(axes: &mut Vec<Axis>) -> Axis {
+    let best = (0..axes.len())
+        .max_by_key(|&i| if i + 1 == axes.len() && axes[i].length >= 8 { usize::MAX } else { axes[i].length });
+    best.map_or(Axis::ONCE, |i| axes.remove(i))
+}
+
+/// Calls `each` for every turn of `axes`, in any order.
+pub fn each_turn(mut axes: Vec<Axis>, each: impl Fn(Operands) + Send + Sync + 'static) -> Kernel {
+    let line = take_inner(&mut axes);
+    repeated(Kernel::from_fn(move |all| line.turns(all).for_each(&each)), &axes)
 }

@@ -20,18 +20,22 @@ mod element;
 mod indexing;
 mod kernel;
 mod map;
+mod maths;
 mod moves;
 mod product;
 mod reduce;
 mod scalar;
 mod sequential;
+mod simd;
 mod solve;
+mod steps;
 #[cfg(test)]
 mod tests;
 
 pub use indexing::{gather, scatter};
 pub use kernel::{Entry, Kernel};
 pub use map::map;
+pub use maths::is_vectorized;
 pub use moves::{accumulate, copy};
 pub use product::{Factor, Product, product};
 pub use reduce::reduce;
@@ -39,13 +43,7 @@ pub use scalar::{scalar_binary, scalar_unary};
 pub use sequential::{argsort, cumsum};
 pub use solve::solve;
 
-use super::Unary;
-
-/// Whether `op` has a SIMD version on this machine.
-pub fn is_vectorized(_op: Unary) -> bool {
-    false
-}
-
+/// `avx512`, `avx2`, `neon` or `portable`.
 pub fn instruction_set() -> &'static str {
-    "portable"
+    simd::Isa::current().name()
 }

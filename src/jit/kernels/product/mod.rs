@@ -1,11 +1,28 @@
+//! Matrix products, with an addend and an activation.
+//!
+//! There are two loops. A tile keeps a block of the result in registers and reads `b` along its rows; dots read
+//! both factors along the sum. Either may compute the transposed result. The planner estimates the cost of all four.
+
+mod dots;
+mod grid;
+mod matrix;
+mod packing;
+mod plan;
+mod tile;
+
 use super::Kernel;
-use super::element::{Number, for_number};
-use crate::jit::{Binary, DType, Data, Elementwise, Layout, Tensor, Unary};
+use super::axes::{Axis, each_turn};
+use super::element::{read, write};
+use super::simd::for_vector;
+use super::steps::{Place, Steps};
+use crate::jit::{DType, Layout, Scalar, Tensor, Type, Unary};
+use matrix::Matrix;
+use plan::{Problem, plan};
 
 #[derive(Debug, Clone)]
 pub enum Factor {
     Memory(Layout),
-    /// Packed or kept by the kernel, so its pointer is unused. Here the layout's offset counts.
+    /// Packed by the kernel, so its pointer is unused. Here the layout's offset counts.
     Constant(Tensor, Layout),
 }
 
@@ -21,56 +38,34 @@ pub struct Product {
     pub activation: Option<Unary>,
 }
 
-impl Factor {
-    fn layout(&self) -> &Layout {
-        let (Self::Memory(layout) | Self::Constant(_, layout)) = self;
-        layout
-    }
-
-    fn in_full(&self, dtype: DType) -> Self {
-        match self {
-            Self::Constant(tensor, layout) => Self::Constant(tensor.converted(dtype).stored_in_full(), layout.clone()),
-            memory => memory.clone(),
-        }
-    }
-
-    unsafe fn get<T: Copy>(&self, given: *const u8, index: [usize; 3]) -> T {
-        let start: *const T = match self {
-            Self::Memory(_) => given.cast(),
-            Self::Constant(tensor, layout) => match tensor.storage() {
-                Data::F64(data) => data.as_ptr().add(layout.offset).cast(),
-                Data::F32(data) => data.as_ptr().add(layout.offset).cast(),
-                Data::I64(data) => data.as_ptr().add(layout.offset).cast(),
-                Data::Bool(data) => data.as_ptr().add(layout.offset).cast(),
-            },
-        };
-        let strides = self.layout().strides.iter().rev();
-        *start.offset(strides.zip(index.iter().rev()).map(|(stride, &i)| stride * i as isize).sum())
-    }
+pub fn product(Product { dtype, a, b, scaled, addend, activation }: Product) -> Kernel {
+    let (a, b) = (Matrix::new(dtype, a, Place::ARGS[0]), Matrix::new(dtype, b, Place::ARGS[1]));
+    let addend = addend.unwrap_or_else(|| {
+        let layout =
+            Layout { offset: 0, shape: [a.shape[0], a.shape[1], b.shape[2]][..].into(), strides: [0; 3][..].into() };
+        // Negative zero is what changes no sum.
+        Factor::Constant(Tensor::filled(&Type::scalar(dtype), Scalar::Float(-0.0)), layout)
+    });
+    let problem = Problem { a, b, c: Matrix::new(dtype, addend, Place::ARGS[2]), scaled, activation };
+    if dtype.is_float() { for_vector!(dtype, plan(problem)) } else { of_integers(problem) }
 }
 
-pub fn product(product: Product) -> Kernel {
-    fn plan<T: Number>(product: Product) -> Kernel {
-        let Product { dtype, scaled, activation, .. } = product;
-        let (a, b) = (product.a.in_full(dtype), product.b.in_full(dtype));
-        let addend = product.addend.map(|addend| addend.in_full(dtype));
-        let rank = a.layout().shape.len();
-        let (m, k, n) = (a.layout().shape[rank - 2], a.layout().shape[rank - 1], b.layout().shape[rank - 1]);
-        let size = a.layout().size() / k * n;
-        let times = if scaled { Binary::Scale } else { Binary::Mul };
-        let finish = activation.map(|op| super::map(Elementwise::Unary(op), &[(dtype, Layout::row_major(&[size]))]));
-        // SAFETY: every index is within its operand's shape.
-        Kernel::from_fn(move |at| unsafe {
-            for flat in 0..size {
-                let (batch, i, j) = (flat / n / m, flat / n % m, flat % n);
-                let start = addend.as_ref().map_or(T::from_f64(0.0), |c| c.get(at.args[2], [batch, i, j]));
-                let term = |l| a.get::<T>(at.args[0], [batch, i, l]).combine(times, b.get(at.args[1], [batch, l, j]));
-                *at.out.cast::<T>().add(flat) = (0..k).fold(start, |sum, l| sum.combine(Binary::Add, term(l)));
-            }
-            if let Some(finish) = &finish {
-                finish.run(super::kernel::Operands { args: [at.out.cast_const(); 3], ..at });
-            }
-        })
-    }
-    for_number!(product.dtype, plan(product))
+fn of_integers(Problem { a, b, c, activation, .. }: Problem) -> Kernel {
+    let mut steps = Steps::default();
+    let [a, b, c] = [a, b, c].map(|matrix| matrix.in_memory(&mut steps));
+    let out = Matrix::row_major(c.dtype, c.shape, Place::OUT).in_memory(&mut steps);
+    let axis = |axis, [in_a, in_b]: [isize; 2]| Axis {
+        length: c.shape[axis],
+        steps: [out.steps[axis], in_a, in_b, c.steps[axis]],
+    };
+    let axes = vec![axis(0, [a.steps[0], b.steps[0]]), axis(1, [a.steps[1], 0]), axis(2, [0, b.steps[2]])];
+    let along = Axis { length: a.shape[2], steps: [0, a.steps[2], b.steps[1], 0] };
+    // SAFETY: each turn points at a result, its addend, and the starts of its row and column.
+    let kernel = each_turn(axes, move |at| unsafe {
+        let terms = along.turns(at).map(|at| read::<i64>(at.args[0]).wrapping_mul(read(at.args[1])));
+        write(at.out, terms.fold(read(at.args[2]), i64::wrapping_add));
+    });
+    steps.push(kernel, Place::OUT, &[a.place, b.place, c.place]);
+    plan::activate(&mut steps, activation, c.dtype, c.shape);
+    steps.finish()
 }

@@ -3,17 +3,16 @@ use fastrand::Rng;
 use crate::jit::kernels::Kernel;
 use crate::jit::kernels::element::{read_scalar, write_scalar};
 use crate::jit::kernels::kernel::Operands;
+use crate::jit::kernels::simd::Isa;
 use crate::jit::{DType, Layout, Op, Scalar, Shape, Tensor, Type, interp};
 
 pub const NUMBERS: [DType; 3] = [DType::F64, DType::F32, DType::I64];
 pub const DTYPES: [DType; 4] = [DType::F64, DType::F32, DType::I64, DType::Bool];
 pub const AWKWARD: [f64; 7] = [0.0, -0.0, 1.0, -1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
 
-/// Runs `case` with a generator for each seed.
+/// Runs `case` with a generator for each seed, in each instruction set.
 pub fn cases(count: u64, case: impl Fn(&mut Rng)) {
-    for seed in 0..count {
-        case(&mut Rng::with_seed(seed));
-    }
+    Isa::each(|| (0..count).for_each(|seed| case(&mut Rng::with_seed(seed))));
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
@@ -192,6 +191,6 @@ pub fn assert_close(got: &Tensor, expected: &Tensor, ulps: f64, case: &dyn std::
             (Scalar::Float(x), Scalar::Float(y)) => ulps_apart(expected.dtype(), x, y) <= ulps,
             (x, y) => x == y,
         };
-        assert!(close, "element {at} is {:?}, not {:?}, in {case:?}", pair.0, pair.1);
+        assert!(close, "element {at} is {:?}, not {:?}, in {case:?} on {:?}", pair.0, pair.1, Isa::current());
     }
 }

@@ -1,0 +1,84 @@
+//! Functions that rest on `e^x = 2^k·e^r` with `|r| <= ln(2)/2`.
+//!
+//! Limits are written `limit.min(x)`, in the order that lets NaN through.
+
+use std::f64::consts::{LN_2, LOG2_E};
+
+use super::coefficients::{ERF_FAR, ERF_NEAR, EXPM1};
+use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two};
+use crate::jit::kernels::simd::Vector;
+
+#[inline(always)]
+fn expm1_near_zero<V: Vector>(r: V) -> V {
+    polynomial(r, EXPM1).mul_add(r * r, r)
+}
+
+/// `k`, and `e^r - 1`.
+#[inline(always)]
+fn reduced<V: Vector>(x: V) -> (V, V) {
+    let ([high, low], rounder) = (LN2.of::<V>(), V::splat(ROUNDER.of::<V>()));
+    let k = x.mul_add(V::splat(LOG2_E), rounder) - rounder;
+    (k, expm1_near_zero(k.mul_add(V::splat(-low), k.mul_add(V::splat(-high), x))))
+}
+
+#[inline(always)]
+pub fn exp<V: Vector>(x: V) -> V {
+    // Processors are slow to underflow, and masked scores are often minus infinity.
+    let vanishes = x.lt(constant(-746.0, -104.0));
+    let (k, excess) = reduced(V::select(vanishes, V::splat(0.0), constant::<V>(710.0, 89.0).min(x)));
+    let near_one = excess + V::splat(1.0);
+    let result = if V::SCALES {
+        near_one.scaled(k)
+    } else {
+        let rounder = V::splat(ROUNDER.of::<V>());
+        let half = k.mul_add(V::splat(0.5), rounder) - rounder;
+        near_one * power_of_two(half) * power_of_two(k - half)
+    };
+    V::select(vanishes, V::splat(0.0), result)
+}
+
+#[inline(always)]
+pub fn expm1<V: Vector>(x: V) -> V {
+    let (k, excess) = reduced(V::splat(-40.0).max(constant::<V>(710.0, 89.0).min(x)));
+    // The whole power may overflow where the result does not.
+    let half = power_of_two(k - V::splat(1.0));
+    let result = excess.mul_add(half, half - V::splat(0.5));
+    V::select(x.abs().lt(V::splat(1e-20)), x, result + result)
+}
+
+/// `e^(factor·x) - 1` for a power of two `factor` and a moderate `x`, as soon as possible.
+///
+/// One part of ln 2 is enough where the result hardly depends on `x` once `k` is large.
+#[inline(always)]
+fn saturating_expm1<V: Vector>(x: V, factor: f64) -> V {
+    let rounder = V::splat(ROUNDER.of::<V>() + EXPONENT_BIAS.of::<V>());
+    let biased = x.mul_add(V::splat(factor * LOG2_E), rounder);
+    let power = biased.shifted_left(FRACTION_BITS.of::<V>());
+    let r = (biased - rounder).mul_add(V::splat(-LN_2), x * V::splat(factor));
+    expm1_near_zero(r).mul_add(power, power - V::splat(1.0))
+}
+
+#[inline(always)]
+pub fn tanh<V: Vector>(x: V) -> V {
+    let grown = saturating_expm1(V::splat(20.0).min(x.abs()), 2.0);
+    (grown / (grown + V::splat(2.0))) | x.sign_bit()
+}
+
+#[inline(always)]
+pub fn elu<V: Vector>(x: V) -> V {
+    V::select(x.lt(V::splat(0.0)), saturating_expm1(V::splat(-40.0).max(x | V::splat(-0.0)), 1.0), x)
+}
+
+#[inline(always)]
+pub fn sigmoid<V: Vector>(x: V) -> V {
+    let tail = exp(x | V::splat(-0.0));
+    V::select(x.lt(V::splat(0.0)), tail, V::splat(1.0)) / (tail + V::splat(1.0))
+}
+
+#[inline(always)]
+pub fn erf<V: Vector>(x: V) -> V {
+    let (size, one) = (constant::<V>(6.0, 4.0).min(x.abs()), V::splat(1.0));
+    let near = polynomial(size * size, ERF_NEAR).mul_add(size, size);
+    let far = saturating_expm1(polynomial(size - one, ERF_FAR), 1.0).abs();
+    V::select(one.lt(size), far, near) | x.sign_bit()
+}

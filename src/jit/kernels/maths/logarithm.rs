@@ -1,0 +1,76 @@
+//! Functions that rest on `x = 2^e·(1 + f)` with `1 + f` between √½ and √2.
+
+use std::f64::consts::{LOG2_E, SQRT_2};
+
+use super::coefficients::LOG;
+use super::exponential::exp;
+use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two};
+use crate::jit::kernels::simd::Vector;
+
+/// `e` and `f` of a positive normal number.
+#[inline(always)]
+fn split<V: Vector>(x: V) -> (V, V) {
+    let (one, rounder) = (V::splat(1.0), ROUNDER.of::<V>());
+    let exponent_bits = x & V::splat(f64::INFINITY);
+    let mantissa = (x ^ exponent_bits) | one;
+    let biased = exponent_bits.shifted_right(FRACTION_BITS.of::<V>()) | V::splat(rounder);
+    let e = biased - V::splat(rounder + EXPONENT_BIAS.of::<V>());
+    let large = V::splat(SQRT_2).lt(mantissa);
+    (V::select(large, e + one, e), V::select(large, mantissa * V::splat(0.5), mantissa) - one)
+}
+
+#[inline(always)]
+fn split_with_subnormals<V: Vector>(x: V) -> (V, V) {
+    let subnormal = x.lt(constant(f64::MIN_POSITIVE, f32::MIN_POSITIVE.into()));
+    let (e, f) = split(V::select(subnormal, x * V::splat((1u64 << 60) as f64), x));
+    (V::select(subnormal, e - V::splat(60.0), e), f)
+}
+
+/// `ln(1 + f) = 2·atanh(s)` with `s = f / (2 + f)`, in a form whose leading term is exact.
+#[inline(always)]
+fn log1p_near_zero<V: Vector>(f: V) -> V {
+    let s = f / (f + V::splat(2.0));
+    s.mul_add(polynomial(s * s, LOG).mul_add(s * s, f.negated()), f)
+}
+
+#[inline(always)]
+fn joined<V: Vector>(e: V, f: V) -> V {
+    let [high, low] = LN2.of::<V>();
+    e.mul_add(V::splat(high), e.mul_add(V::splat(low), log1p_near_zero(f)))
+}
+
+/// `logarithm` where `x` is positive and finite.
+#[inline(always)]
+fn with_limits<V: Vector>(x: V, logarithm: V) -> V {
+    let (zero, infinity) = (V::splat(0.0), V::splat(f64::INFINITY));
+    let outside = V::select(x.eq(zero), infinity.negated(), V::splat(f64::NAN));
+    V::select(zero.lt(x), V::select(x.eq(infinity), x, logarithm), outside)
+}
+
+#[inline(always)]
+pub fn log<V: Vector>(x: V) -> V {
+    let (e, f) = split_with_subnormals(x);
+    with_limits(x, joined(e, f))
+}
+
+#[inline(always)]
+pub fn log2<V: Vector>(x: V) -> V {
+    let (e, f) = split_with_subnormals(x);
+    with_limits(x, log1p_near_zero(f).mul_add(V::splat(LOG2_E), e))
+}
+
+#[inline(always)]
+pub fn log1p<V: Vector>(x: V) -> V {
+    let sum = x + V::splat(1.0);
+    let (e, f) = split(sum);
+    let lost = (x - (sum - V::splat(1.0))) * power_of_two(e.min(V::splat(100.0)).negated());
+    V::select(x.abs().lt(V::splat(1e-20)), x, with_limits(sum, joined(e, f + lost)))
+}
+
+#[inline(always)]
+pub fn softplus<V: Vector>(x: V) -> V {
+    let (tail, zero, half) = (exp(x | V::splat(-0.0)), V::splat(0.0), V::splat(0.5));
+    let large = V::splat(SQRT_2 - 1.0).lt(tail);
+    let f = V::select(large, tail.mul_add(half, half.negated()), tail);
+    x.max(zero) + joined(V::select(large, V::splat(1.0), zero), f)
+}

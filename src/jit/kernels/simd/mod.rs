@@ -1,0 +1,170 @@
+//! One trait over the vectors of each instruction set, so that every loop is written once.
+//!
+//! Code that is generic over [`Vector`] must be `#[inline(always)]` and free of closures: it gets its instruction
+//! set only by being inlined into [`Vector::entry`] or [`Vector::function`].
+
+mod isa;
+mod portable;
+#[cfg(target_arch = "x86_64")]
+pub mod x86;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+pub use isa::Isa;
+pub use portable::Portable;
+
+use super::element::Number;
+use super::kernel::{Entry, Kernel, Operands};
+
+/// The bytes of the widest vector.
+pub const WIDEST: usize = 64;
+
+/// A kernel's plan together with its loop.
+pub trait Body<V: Vector>: Send + Sync + Sized + 'static {
+    unsafe fn run(&self, at: Operands);
+
+    fn kernel(self) -> Kernel {
+        Kernel::new(V::entry::<Self>(), self)
+    }
+}
+
+/// A function of each lane.
+pub trait Function: Send + Sync + 'static {
+    fn of<V: Vector>(x: V) -> V;
+}
+
+/// A [`Function`] compiled for one vector type, which passes its argument in a register.
+#[derive(Clone, Copy)]
+pub struct Compiled(unsafe extern "C" fn());
+
+pub trait Vector:
+    Copy
+    + Send
+    + Sync
+    + 'static
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    type Element: Number + Into<f64>;
+    type Mask: Copy;
+
+    const LANES: usize;
+    const REGISTERS: usize;
+    const BYTES: usize = Self::LANES * size_of::<Self::Element>();
+    const DOUBLE: bool = size_of::<Self::Element>() == 8;
+    /// Whether [`Self::scaled`] is one instruction.
+    const SCALES: bool = false;
+    /// Whether [`Self::mul_add`] rounds once.
+    const FUSES: bool = true;
+
+    fn entry<B: Body<Self>>() -> Entry;
+    fn function<F: Function>() -> Compiled;
+    /// `function` must have been compiled for this type.
+    unsafe fn through(self, function: Compiled) -> Self;
+
+    fn filled(element: Self::Element) -> Self;
+    fn first(self) -> Self::Element;
+    unsafe fn load(from: *const u8) -> Self;
+    unsafe fn store(self, to: *mut u8);
+    /// The first `count < LANES` lanes; the others are zero.
+    unsafe fn load_part(from: *const u8, count: usize) -> Self;
+    unsafe fn store_part(self, to: *mut u8, count: usize);
+    /// `LANES` float32 numbers.
+    unsafe fn load_singles(from: *const u8) -> Self;
+    unsafe fn store_singles(self, to: *mut u8);
+
+    /// `self * b + c`.
+    fn mul_add(self, b: Self, c: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    fn round(self) -> Self;
+    fn trunc(self) -> Self;
+    /// `other` where either is NaN, as in [`Self::max`].
+    fn min(self, other: Self) -> Self;
+    fn max(self, other: Self) -> Self;
+    /// Shifts the bits of each lane.
+    fn shifted_left(self, bits: u32) -> Self;
+    fn shifted_right(self, bits: u32) -> Self;
+    /// `self · 2^exponent`, where [`Self::SCALES`].
+    fn scaled(self, _exponent: Self) -> Self {
+        self
+    }
+
+    fn eq(self, other: Self) -> Self::Mask;
+    fn lt(self, other: Self) -> Self::Mask;
+    fn le(self, other: Self) -> Self::Mask;
+    /// Where either is NaN.
+    fn unordered(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// One bit per lane, lowest first.
+    fn bits(mask: Self::Mask) -> u32;
+    fn mask(bits: u32) -> Self::Mask;
+
+    /// The even lanes of `self` and then of `other`, and likewise the odd lanes.
+    fn unzipped(self, other: Self) -> (Self, Self);
+
+    #[inline(always)]
+    fn splat(x: f64) -> Self {
+        Self::filled(Self::Element::from_f64(x))
+    }
+
+    #[inline(always)]
+    unsafe fn broadcast(from: *const u8) -> Self {
+        Self::filled(from.cast::<Self::Element>().read())
+    }
+
+    /// The first `count <= LANES` lanes.
+    #[inline(always)]
+    unsafe fn load_some(from: *const u8, count: usize) -> Self {
+        if count == Self::LANES { Self::load(from) } else { Self::load_part(from, count) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_some(self, to: *mut u8, count: usize) {
+        if count == Self::LANES { self.store(to) } else { self.store_part(to, count) }
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        self ^ Self::splat(-0.0)
+    }
+
+    #[inline(always)]
+    fn sign_bit(self) -> Self {
+        self & Self::splat(-0.0)
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self ^ self.sign_bit()
+    }
+}
+
+/// Calls a generic function with the vector of a float `DType` in the current instruction set.
+///
+/// Only this macro may name the x86 vectors, whose methods are safe only once their features have been detected.
+macro_rules! for_vector {
+    ($dtype:expr, $function:ident($($arg:expr),*)) => {{
+        use $crate::jit::kernels::simd::{self, Isa};
+        match (Isa::current(), $dtype == $crate::jit::DType::F64) {
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, true) => $function::<simd::x86::F64x8>($($arg),*),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, false) => $function::<simd::x86::F32x16>($($arg),*),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, true) => $function::<simd::x86::F64x4>($($arg),*),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, false) => $function::<simd::x86::F32x8>($($arg),*),
+            (_, true) => $function::<simd::Portable<f64, 2>>($($arg),*),
+            (_, false) => $function::<simd::Portable<f32, 4>>($($arg),*),
+        }
+    }};
+}
+
+pub(super) use for_vector;
