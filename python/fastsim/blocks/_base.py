@@ -27,19 +27,19 @@ class Builtin(Block):
         self._check()
 
     def _check(self) -> None:
-        for name in self._given(self._callables):
+        for name in self._supplied(self._callables):
             self._require(callable(getattr(self, name)), f"{name} must be callable, not {getattr(self, name)!r}")
-        for name in self._given(self._tunable):
+        for name in self._supplied(self._tunable):
             self._numbers(name)
         self._check_scalars(self._positive, lambda x: x > 0, "a positive number")
         self._check_scalars(self._not_negative, lambda x: x >= 0, "a number that is not negative")
         self._check_scalars(self._counts, lambda x: x >= 1 and x == int(x), "a whole number, 1 or more")
 
-    def _given(self, names: Sequence[str]) -> list[str]:
+    def _supplied(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if name not in self._optional or getattr(self, name) is not None]
 
     def _check_scalars(self, names: Sequence[str], allowed: Callable[[float], bool], wanted: str) -> None:
-        for name in self._given(names):
+        for name in self._supplied(names):
             x = self._numbers(name)
             if not (x.size == 1 and abs(x.item()) < np.inf and allowed(x.item())):
                 raise self._refusal(f"{name} must be {wanted}, not {x}")

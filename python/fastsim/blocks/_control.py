@@ -203,7 +203,7 @@ class KalmanFilter(Builtin):
 
     def _check(self) -> None:
         super()._check()
-        shapes = {name: self._numbers(name).shape for name in self._given(self._tunable)}
+        shapes = {name: self._numbers(name).shape for name in self._supplied(self._tunable)}
         n, m, p = (*shapes["F"], 0)[0], (*shapes["H"], 0)[0], (0, *shapes.get("B", ()))[-1]
         wanted = {"F": (n, n), "H": (m, n), "Q": (n, n), "R": (m, m), "B": (n, p), "x0": (n,), "P0": (n, n)}
         for name, shape in shapes.items():

@@ -96,7 +96,7 @@ class _Noise(_Random):
 
     def _check(self) -> None:
         super()._check()
-        for name in self._given(["standard_deviation", "spectral_density"]):
+        for name in self._supplied(["standard_deviation", "spectral_density"]):
             self._require(np.all(self._numbers(name) >= 0), f"{name} must not be negative")
 
     def _restart(self) -> None:
