@@ -5,6 +5,8 @@
 //!                 └──▶ interp (the oracle for all of them)          └── calls kernels
 //! ```
 
+pub mod ad;
+pub mod analysis;
 pub mod builder;
 pub mod codegen;
 mod error;

@@ -1,11 +1,12 @@
 //! Finished functions and their transformations.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::arrays::{coerce, to_array, type_to_pair};
 use super::program::{PyProgram, check_count};
-use crate::jit::{Function, Program, Type, interp};
+use crate::jit::{Function, Program, Type, ad, analysis, interp};
 
 #[pyclass(name = "Function", module = "fastsim._native", frozen, eq, hash)]
 #[derive(PartialEq, Hash)]
@@ -36,6 +37,38 @@ impl PyFunction {
 
     fn __str__(&self) -> String {
         self.0.to_string()
+    }
+
+    fn optimized(&self) -> PyResult<Self> {
+        Ok(Self(Program::compile(&self.0)?.function().clone()))
+    }
+
+    fn jvp(&self, wrt: Vec<usize>) -> PyResult<Self> {
+        Ok(Self(ad::jvp(&self.0, &wrt)?))
+    }
+
+    fn vjp(&self, of: Vec<usize>, wrt: Vec<usize>) -> PyResult<Self> {
+        Ok(Self(ad::vjp(&self.0, &of, &wrt)?))
+    }
+
+    fn jacobian(&self, of: usize, wrt: usize) -> PyResult<Self> {
+        Ok(Self(ad::jacobian(&self.0, of, wrt)?))
+    }
+
+    fn batched(&self, batched: Vec<bool>, lanes: usize) -> PyResult<Self> {
+        Ok(Self(ad::batch(&self.0, &batched, lanes)?))
+    }
+
+    fn dependence(&self, wrt: Vec<usize>) -> PyResult<Vec<Vec<Vec<u32>>>> {
+        if let Some(param) = wrt.iter().find(|&&param| param >= self.0.param_types().len()) {
+            return Err(PyValueError::new_err(format!("there is no parameter {param}")));
+        }
+        let results = analysis::dependence(&self.0, &wrt, analysis::Through::Values);
+        Ok(results.iter().map(|elements| elements.iter().map(|set| set.to_vec()).collect()).collect())
+    }
+
+    fn used_params(&self) -> Vec<bool> {
+        analysis::used_params(&self.0)
     }
 
     fn compile(&self, py: Python<'_>) -> PyResult<PyProgram> {

@@ -6,6 +6,8 @@ use crate::jit::{DType, Elementwise, Layout, Op, Result, Scalar, Tensor, Type, V
 
 /// Folding this many element operations is always worth it.
 const CHEAP: usize = 256;
+/// The interpreter is slow, so one operation of more work than this is left to run time.
+const LARGEST_FOLD: usize = 1 << 23;
 
 impl Builder {
     pub fn constant(&mut self, tensor: Tensor) -> Value {
@@ -136,6 +138,9 @@ impl Builder {
             Op::MatMul { .. } | Op::Solve => touched.max(types[0].size() * self.shape(args[0]).last().unwrap_or(&1)),
             _ => touched,
         };
+        if work > LARGEST_FOLD {
+            return false;
+        }
         if work > CHEAP {
             let Some(left) = self.limits.folding.checked_sub(work) else { return false };
             self.limits.folding = left;

@@ -6,9 +6,17 @@ use rustc_hash::FxHashMap;
 
 use super::{Builder, Region};
 use crate::jit::error::require;
-use crate::jit::{Combine, DType, Error, Function, Inst, Op, Result, RootOptions, Type, Unary, Value};
+use crate::jit::{Combine, DType, Error, Function, Inst, Op, Placement, Result, RootOptions, Type, Unary, Value};
 
 impl Builder {
+    /// Builds with this placement for branches and loops.
+    pub fn placed<T>(&mut self, placement: Placement, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.placement, placement);
+        let built = build(self);
+        self.placement = outer;
+        built
+    }
+
     /// Runs one of two regions that have no parameters.
     pub fn if_regions(&mut self, condition: Value, if_true: &Region, if_false: &Region) -> Result<Vec<Value>> {
         let mut captured = [&if_true.captured[..], &if_false.captured[..]].concat();

@@ -167,9 +167,19 @@ impl Builder {
         &mut self,
         function: &Function,
         args: &[Value],
-        mut rule: impl FnMut(&mut Self, &Inst, &[Value]) -> Result<Values>,
+        rule: impl FnMut(&mut Self, &Inst, &[Value]) -> Result<Values>,
     ) -> Result<Vec<Value>> {
         self.check_arguments(function, args)?;
+        self.replay_untyped(function, args, rule)
+    }
+
+    /// As [`replay`](Self::replay), for a rule that changes types or leaves values out.
+    pub(in crate::jit) fn replay_untyped(
+        &mut self,
+        function: &Function,
+        args: &[Value],
+        mut rule: impl FnMut(&mut Self, &Inst, &[Value]) -> Result<Values>,
+    ) -> Result<Vec<Value>> {
         let mut values = args.to_vec();
         values.resize(function.types().len(), Value(u32::MAX));
         for inst in function.insts() {
@@ -181,7 +191,7 @@ impl Builder {
         Ok(function.results().iter().map(|result| values[result.index()]).collect())
     }
 
-    pub(in crate::jit) fn check_arguments(&self, function: &Function, args: &[Value]) -> Result<()> {
+    fn check_arguments(&self, function: &Function, args: &[Value]) -> Result<()> {
         self.check_visible(args)?;
         let expected = function.param_types();
         require!(

@@ -3,7 +3,8 @@
 
 use super::Builder;
 use crate::jit::{
-    Binary, Combine, DType, Elementwise, Layout, Narrow, Op, Reduction, Result, Scalar, Type, Unary, Value, Values,
+    Binary, Combine, DType, Elementwise, Inst, Layout, Narrow, Op, Reduction, Result, Scalar, Shape, Tensor, Type,
+    Unary, Value, Values,
 };
 
 impl Builder {
@@ -19,7 +20,7 @@ impl Builder {
                 return Ok((no_trips || self.is_all(args[1], 0.0)).then(|| args[2..2 + types.len()].into()));
             }
             Op::Guard(_) => (self.is_all(args[1], 1.0) || self.size(args[1]) == 0).then_some(args[0]),
-            _ if types[0].size() == 0 => Some(self.constant(crate::jit::Tensor::filled(&types[0], Scalar::Int(0)))),
+            _ if types[0].size() == 0 => Some(self.constant(Tensor::filled(&types[0], Scalar::Int(0)))),
             Op::Map(op) => self.simplify_map(*op, args)?,
             Op::View(layout) => self.simplify_view(layout, args[0])?,
             Op::Spread(layout) => self.simplify_spread(layout, args[0], args[1])?,
@@ -39,6 +40,7 @@ impl Builder {
             {
                 Some(self.zeros(&types[0])?)
             }
+            Op::MatMul { scaled: true } => (0..2).find(|&at| self.is_identity(args[at])).map(|at| args[1 - at]),
             Op::Gather => match self.constant_rows(args[0], args[1]) {
                 Some(rows) => {
                     let picked = self.view(args[0], rows)?;
@@ -58,6 +60,15 @@ impl Builder {
     /// Whether the value is a constant that only holds `x`.
     pub fn is_all(&self, value: Value, x: f64) -> bool {
         self.splat(value).is_some_and(|element| element.float() == x)
+    }
+
+    /// Whether the value is what [`identity`](Self::identity) builds, or its transpose.
+    fn is_identity(&self, value: Value) -> bool {
+        let Some(Inst { op: Op::View(layout), args, .. }) = self.definition(value) else { return false };
+        let is_unit = |line: Tensor| line.iter().enumerate().all(|(at, x)| x.float() == f64::from(at == layout.offset));
+        matches!(layout.strides[..], [-1, 1] | [1, -1])
+            && layout.shape[0] == layout.shape[1]
+            && self.constant_value(args[0]).is_some_and(is_unit)
     }
 
     fn operand_of(&self, value: Value, op: Elementwise) -> Option<Value> {
@@ -171,7 +182,27 @@ impl Builder {
             let x = self.reshape(x, &self.shape(base))?;
             return self.binary(Binary::Accumulate, base, x).map(Some);
         }
-        Ok(None)
+        // The transpose of a broadcast is a sum, and that of a transpose is a transpose.
+        let (repeated, mut kept): (Shape, Shape) =
+            (0..layout.shape.len()).partition(|&axis| layout.strides[axis] == 0 || layout.shape[axis] == 1);
+        let rising = kept.clone();
+        kept.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].abs()));
+        if repeated.is_empty() && kept == rising {
+            return Ok(None);
+        }
+        let x = match self.definition(x).cloned() {
+            // Swapping the factors keeps a product next to its sum, where the back end fuses the two.
+            Some(Inst { op: op @ Op::MatMul { .. }, args, .. }) if layout.shape.len() == 2 && repeated.is_empty() => {
+                let factors = [self.transpose_matrices(args[1])?, self.transpose_matrices(args[0])?];
+                self.emit(op, &factors)?
+            }
+            _ => {
+                let order: Shape = kept.iter().map(|axis| rising.partition_point(|other| other < axis)).collect();
+                self.reduce(Reduction::Sum, x, &repeated, false).and_then(|sums| self.transpose(sums, &order))?
+            }
+        };
+        let (shape, strides) = kept.iter().map(|&axis| (layout.shape[axis], layout.strides[axis])).unzip();
+        self.spread(base, x, Layout { offset: layout.offset, shape, strides }).map(Some)
     }
 
     /// Packing one scalar many times, or consecutive elements of one tensor, is a view.
@@ -180,7 +211,7 @@ impl Builder {
             return self.broadcast(scalars[0], shape).map(Some);
         }
         let source = |scalar: Value| match self.definition(scalar) {
-            Some(crate::jit::Inst { op: Op::View(layout), args, .. }) => Some((args[0], layout.offset)),
+            Some(Inst { op: Op::View(layout), args, .. }) => Some((args[0], layout.offset)),
             _ => None,
         };
         match source(scalars[0]) {

@@ -2,7 +2,7 @@
 
 mod tensor_ops;
 
-use super::{Binary, DType, Data, Elementwise, Extern, Fault, Function, Op, Scalar, Tensor, Type};
+use super::{Binary, DType, Data, Elementwise, Extern, Fault, Function, Op, Scalar, Tensor, Type, ad};
 
 /// Runs a function on arguments of its parameter types.
 pub fn interpret(function: &Function, args: &[Tensor]) -> Result<Vec<Tensor>, Fault> {
@@ -52,7 +52,10 @@ impl Interpreter {
             Op::Extern(external) => call_external(external, args)?,
             Op::If { branches, .. } => self.call(&branches[usize::from(!args[0].get(0).bool())], args[1..].to_vec())?,
             Op::Loop { body, .. } => self.repeat(body, args)?,
-            Op::Root { .. } => todo!(),
+            Op::Root { residual, options } => {
+                let solver = ad::root_solver(residual, options).map_err(|error| Fault::Check(error.to_string()))?;
+                self.call(&solver, args.to_vec())?
+            }
             Op::Push => vec![self.record(Record::Values(args.to_vec()))],
             Op::AddTapes => vec![self.record(Record::Sum(args[0].clone(), args[1].clone()))],
             Op::Pop(_) => self.pop(&args[0], types),

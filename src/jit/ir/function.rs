@@ -78,6 +78,15 @@ impl Function {
         self.results().iter().map(|&value| self.ty(value).clone()).collect()
     }
 
+    /// How often each value is an operand or a result.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.types().len()];
+        for value in self.insts().iter().flat_map(|inst| &inst.args).chain(self.results()) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+
     /// The number of instructions, nested ones included.
     pub fn size(&self) -> usize {
         self.insts().iter().map(|inst| 1 + inst.op.bodies().iter().map(Self::size).sum::<usize>()).sum()

@@ -1,0 +1,89 @@
+//! What [`Op::Root`](crate::jit::Op::Root) does: Newton's method with a line search, written in the IR.
+
+use super::jacobian;
+use crate::jit::{Binary, Builder, Compare, Function, Reduction, Result, RootOptions, Unary, Value};
+
+/// How often a step that does not shrink the residual is halved.
+const HALVINGS: i64 = 40;
+/// The relative move that leaves a point where the Jacobian is singular.
+const NUDGE: f64 = 1e-2;
+
+/// The function from the operands of a root operation to its result.
+pub fn root_solver(residual: &Function, options: &RootOptions) -> Result<Function> {
+    Builder::function(residual.param_types(), |b, args| {
+        let newton = Newton { residual, options, captured: &args[1..] };
+        let (limit, yes, no) = (b.int(options.max_iterations.into()), b.bool(true), b.bool(false));
+        let last = b.repeat_while(limit, yes, &[args[0], no], |b, _, carried| {
+            let next = newton.iterate(b, carried[0])?;
+            Ok((b.unary(Unary::Not, next[1])?, next))
+        })?;
+        Ok(vec![b.guard(last[0], last[1], &options.failure)?])
+    })
+}
+
+struct Newton<'a> {
+    residual: &'a Function,
+    options: &'a RootOptions,
+    captured: &'a [Value],
+}
+
+impl Newton<'_> {
+    /// The next guess, and whether it is the root.
+    ///
+    /// A small residual alone would accept any point of a badly scaled equation, so it
+    /// only counts once Newton's method can do no better.
+    fn iterate(&self, b: &mut Builder, z: Value) -> Result<Vec<Value>> {
+        let (results, slopes) = jacobian::build(b, self.residual, &[&[z], self.captured].concat(), 0, 0)?;
+        let (r, step) = (results[0], jacobian::implicit_step(b, slopes, results[0])?);
+        let steepest = largest(b, slopes)?;
+        let finite = b.compare_with(Compare::Lt, steepest, f64::INFINITY)?;
+        let small = self.is_small(b, step, z)?;
+        let converged = b.binary(Binary::And, small, finite)?;
+        b.if_else(converged, |b, converged| {
+            if converged {
+                return Ok(vec![b.add(z, step)?, b.bool(true)]);
+            }
+            let (better, stalled) = self.search(b, z, r, step)?;
+            let settled = self.is_small(b, r, z).and_then(|small| b.binary(Binary::And, small, stalled))?;
+            let jump = if self.options.fixed_point {
+                r
+            } else {
+                scale(b, z).and_then(|scale| b.binary_with(Binary::Mul, scale, NUDGE))?
+            };
+            let elsewhere = b.add(z, jump)?;
+            let next = b.select(stalled, elsewhere, better)?;
+            Ok(vec![b.select(settled, z, next)?, settled])
+        })
+    }
+
+    /// The first point along the step with a smaller residual, and whether there was none.
+    fn search(&self, b: &mut Builder, z: Value, r: Value, step: Value) -> Result<(Value, Value)> {
+        let (before, length) = (norm(b, r)?, largest(b, step)?);
+        let usable = b.compare_with(Compare::Lt, length, f64::INFINITY)?;
+        let (limit, yes) = (b.int(HALVINGS), b.bool(true));
+        let last = b.repeat_while(limit, usable, &[z, yes, step], |b, _, carried| {
+            let trial = b.add(z, carried[2])?;
+            let after = b.inline(self.residual, &[&[trial], self.captured].concat()).and_then(|r| norm(b, r[0]))?;
+            let stalled = b.compare(Compare::Lt, after, before).and_then(|better| b.unary(Unary::Not, better))?;
+            Ok((stalled, vec![trial, stalled, b.binary_with(Binary::Mul, carried[2], 0.5)?]))
+        })?;
+        Ok((last[0], last[1]))
+    }
+
+    fn is_small(&self, b: &mut Builder, x: Value, z: Value) -> Result<Value> {
+        let relative = scale(b, z).and_then(|scale| b.div(x, scale))?;
+        largest(b, relative).and_then(|worst| b.compare_with(Compare::Le, worst, self.options.tolerance))
+    }
+}
+
+fn scale(b: &mut Builder, z: Value) -> Result<Value> {
+    b.unary(Unary::Abs, z).and_then(|size| b.binary_with(Binary::Max, size, 1.0))
+}
+
+fn largest(b: &mut Builder, x: Value) -> Result<Value> {
+    b.unary(Unary::Abs, x).and_then(|size| b.reduce_all(Reduction::Max, size))
+}
+
+fn norm(b: &mut Builder, x: Value) -> Result<Value> {
+    b.unary(Unary::Abs, x).and_then(|size| b.reduce_all(Reduction::Sum, size))
+}
