@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::linear::Pattern;
 use super::{Tableau, fused};
-use crate::jit::{Builder, DType, Error, Function, Program, Result, Type, Workspace};
+use crate::jit::{Builder, DType, Error, Function, Program, Result, Type, Workspace, ad};
 
 /// Below this many states a dense matrix is faster, whatever its pattern.
 const FEWEST_SPARSE_STATES: usize = 32;
@@ -94,13 +94,17 @@ impl Ode {
 }
 
 impl Jacobian {
-    fn derivatives(_: &Function) -> Result<(Function, Function, Option<Arc<Pattern>>)> {
-        let _ = (FEWEST_SPARSE_STATES, SPARSE_RATIO, Pattern::new);
-        Err(Error::Invalid("implicit methods need differentiation, which is not there yet".into()))
-    }
-
     fn of(rate: &Function) -> Result<Self> {
-        let (by_state, by_time, pattern): (Function, Function, _) = Self::derivatives(rate)?;
+        let n = rate.param_types()[1].size();
+        let sparsity = (n >= FEWEST_SPARSE_STATES).then(|| ad::Sparsity::of(rate, 0, 1));
+        let (by_state, pattern) = match sparsity.filter(|found| found.row_indices.len() * SPARSE_RATIO <= n * n) {
+            Some(found) => {
+                let pattern = Pattern::new(&found.column_starts, &found.row_indices)?;
+                (ad::sparse_jacobian(rate, 0, 1, &found)?, Some(Arc::new(pattern)))
+            }
+            None => (ad::jacobian(rate, 0, 1)?, None),
+        };
+        let by_time = ad::jvp(rate, &[0])?;
         let both = Builder::function(rate.param_types(), |b, params| {
             let one = b.float(1.0);
             let mut results = b.inline(&by_state, params)?;
