@@ -254,8 +254,29 @@ class Method:
     @staticmethod
     def runge_kutta(order: int, a: _Rows, b: Sequence[float], error: Sequence[float]) -> Method: ...
     @staticmethod
-    def rosenbrock(order: int, gamma: float, a: _Rows, c: _Rows, dense: _Rows) -> Method: ...
+    def rosenbrock(order: int, gamma: float, a: _Rows, c: _Rows, dense: _Rows, stand_in: Method) -> Method: ...
     @staticmethod
     def bdf(lowest: int, highest: int, adaptive: bool, starter: Method) -> Method: ...
 
 _Rows: TypeAlias = Sequence[Sequence[float]]
+# The method, the tuple of `Run.configure`, the parameters and the times.
+_Case: TypeAlias = tuple[Method, tuple[Any, ...], NDArray[Any], NDArray[Any]]
+
+@final
+class Study:
+    """Runs a system from its initial state and reads signals. Results are flat; failures raise `_study.Stopped`."""
+
+    def __new__(cls, system: System, initial: Function, signals: Function, inert: Sequence[bool]) -> Self:
+        """`inert` says of each trigger whether it changes nothing."""
+    def values(self, case: _Case) -> NDArray[Any]:
+        """`[time, channel]`."""
+    def sensitivity(self, case: _Case, wrt: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The values, and their derivatives by the parameters at these positions, as `[time, position, channel]`."""
+    def record(self, case: _Case, wrt: NDArray[Any]) -> tuple[NDArray[Any], StudyRecording]: ...
+
+@final
+class StudyRecording:
+    """A finished run, good for one reverse pass."""
+
+    def gradient(self, seeds: NDArray[Any]) -> NDArray[Any]:
+        """The gradient by the recorded positions, given that by the values."""

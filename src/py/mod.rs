@@ -9,6 +9,7 @@ mod onnx;
 mod program;
 mod run;
 mod solvers;
+mod study;
 
 use pyo3::prelude::*;
 
@@ -24,5 +25,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<run::PyRun>()?;
     module.add_class::<run::PySystem>()?;
     module.add_class::<solvers::PyMethod>()?;
+    module.add_class::<study::PyRecording>()?;
+    module.add_class::<study::PyStudy>()?;
     Ok(())
 }

@@ -85,9 +85,9 @@ pub fn control_from(tuple: ControlTuple) -> Control {
 }
 
 /// What happened, the stage, state or guard concerned, and a message.
-type Outcome = (&'static str, Option<usize>, Option<String>);
+pub type Outcome = (&'static str, Option<usize>, Option<String>);
 
-fn outcome(result: Result<Pause, Stop>) -> PyResult<Outcome> {
+pub fn outcome(result: Result<Pause, Stop>) -> PyResult<Outcome> {
     Ok(match result {
         Ok(Pause::End) => ("end", None, None),
         Ok(Pause::Observer) => ("poll", None, None),

@@ -19,8 +19,8 @@ impl PyMethod {
     }
 
     #[staticmethod]
-    fn rosenbrock(order: u32, gamma: f64, a: Rows, c: Rows, dense: Rows) -> PyResult<Self> {
-        Ok(Self(Arc::new(Method::Rosenbrock(Arc::new(RosenbrockTableau::new(order, gamma, &a, &c, &dense)?)))))
+    fn rosenbrock(order: u32, gamma: f64, a: Rows, c: Rows, dense: Rows, stand_in: &Self) -> PyResult<Self> {
+        Ok(Self(Arc::new(Method::rosenbrock(RosenbrockTableau::new(order, gamma, &a, &c, &dense)?, &stand_in.0))))
     }
 
     #[staticmethod]

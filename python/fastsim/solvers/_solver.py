@@ -88,10 +88,13 @@ class Rosenbrock(ImplicitSolver):
     _a: ClassVar[str]
     _c: ClassVar[str]
     _dense: ClassVar[str]
+    _stand_in: ClassVar[type[RungeKutta]]
+    """The method that carries derivatives across its steps."""
 
     @classmethod
     def _describe(cls) -> Method:
-        return Method.rosenbrock(cls.n, cls._gamma, _rows(cls._a), _rows(cls._c), _rows(cls._dense))
+        a, c, dense = _rows(cls._a), _rows(cls._c), _rows(cls._dense)
+        return Method.rosenbrock(cls.n, cls._gamma, a, c, dense, cls._stand_in._method())
 
 
 def method_of(solver: Any) -> Method:

@@ -1,5 +1,6 @@
 """The recommended method for stiff systems."""
 
+from ._implicit import ESDIRK54
 from ._solver import Rosenbrock
 
 
@@ -10,6 +11,7 @@ class Stiff(Rosenbrock):
     """
 
     n = 5
+    _stand_in = ESDIRK54
     _gamma = 0.21193756319429014
     _a = """;
         3;

@@ -209,7 +209,7 @@ impl Run {
         self.last_step = time - start;
         self.has_stepped = false;
         self.instant.needs_sample = true;
-        observer.step(start, &self.state, cause);
+        observer.step(start, &self.state, cause, &self.stepper);
         Ok(())
     }
 
@@ -318,6 +318,7 @@ impl Run {
             return Err(Stop::Zeno { guard: last - clocks, time });
         }
         self.ticked.iter_mut().zip(&self.fired).for_each(|(ticked, &fired)| *ticked |= fired != 0.0);
+        observer.round(&self.fired);
         Ok(true)
     }
 

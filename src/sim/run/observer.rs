@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::{Routine, State, Stop};
+use crate::sim::solver::Stepper;
 
 /// What fixed the time of an instant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +19,10 @@ pub trait Observer {
     }
 
     /// A step from `start` was accepted, and cut short if a guard fired. Nothing has jumped yet.
-    fn step(&mut self, start: f64, state: &State, cause: Option<Cause>) {}
+    fn step(&mut self, start: f64, state: &State, cause: Option<Cause>, stepper: &Stepper) {}
+
+    /// A round of stages is about to run. `fired` has a 1 for each trigger that fires in it.
+    fn round(&mut self, fired: &[f64]) {}
 
     /// This jump is about to be applied to this state.
     fn jump(&mut self, jump: &Arc<Routine>, state: &State, cause: &[f64]) {}

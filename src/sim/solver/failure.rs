@@ -22,7 +22,7 @@ impl Failure {
     }
 
     /// Whether it may come from trying too long a step.
-    pub(super) fn may_pass_with_a_shorter_step(&self) -> bool {
+    pub fn may_pass_with_a_shorter_step(&self) -> bool {
         matches!(self, Self::NonFinite { .. } | Self::Newton { .. } | Self::Fault(Fault::Check(_)))
     }
 }

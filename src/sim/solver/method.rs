@@ -9,7 +9,11 @@ use crate::jit::{Error, Result};
 #[derive(Debug, Clone)]
 pub enum Method {
     RungeKutta(Arc<Tableau>),
-    Rosenbrock(Arc<RosenbrockTableau>),
+    /// Its steps are differentiated as those of `stand_in`, since their own derivatives would need the Hessian.
+    Rosenbrock {
+        tableau: Arc<RosenbrockTableau>,
+        stand_in: Arc<Tableau>,
+    },
     /// Backward differentiation. `starter` takes the steps for which there is too little history.
     Bdf {
         lowest: u32,
@@ -76,10 +80,21 @@ impl Method {
         }
     }
 
+    pub fn rosenbrock(tableau: RosenbrockTableau, stand_in: &Self) -> Self {
+        Self::Rosenbrock { tableau: Arc::new(tableau), stand_in: stand_in.differentiated().clone() }
+    }
+
+    /// The Runge-Kutta method that carries derivatives across this method's steps.
+    pub fn differentiated(&self) -> &Arc<Tableau> {
+        match self {
+            Self::RungeKutta(own) | Self::Rosenbrock { stand_in: own, .. } | Self::Bdf { starter: own, .. } => own,
+        }
+    }
+
     pub fn order(&self) -> u32 {
         match self {
             Self::RungeKutta(tableau) => tableau.order,
-            Self::Rosenbrock(tableau) => tableau.order,
+            Self::Rosenbrock { tableau, .. } => tableau.order,
             Self::Bdf { highest, .. } => *highest,
         }
     }
@@ -87,7 +102,7 @@ impl Method {
     pub fn estimates_error(&self) -> bool {
         match self {
             Self::RungeKutta(tableau) => !tableau.error.is_empty(),
-            Self::Rosenbrock(_) => true,
+            Self::Rosenbrock { .. } => true,
             Self::Bdf { adaptive, .. } => *adaptive,
         }
     }

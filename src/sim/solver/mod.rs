@@ -20,12 +20,14 @@ mod order_conditions;
 mod rosenbrock;
 mod runge_kutta;
 mod scheme;
+mod stages;
 mod stepper;
-mod vector;
+pub(super) mod vector;
 
-pub use context::Work;
-pub use control::Control;
+pub use context::{Span, Work};
+pub use control::{Control, resolution, scale};
 pub use failure::Failure;
 pub use method::{Method, RosenbrockTableau, Tableau};
-pub use ode::{Constants, Ode};
+pub use ode::{Constants, Ode, Runner};
+pub use stages::Stages;
 pub use stepper::{Stepper, Trial};

@@ -1,5 +1,7 @@
 //! Butcher's order conditions, one for each rooted tree.
 
+use super::vector::dot;
+
 /// Some published coefficients have only 15 digits.
 const TOLERANCE: f64 = 1e-11;
 
@@ -38,10 +40,6 @@ fn grown(a: &[Vec<f64>], trees: &[Tree], nodes: u32) -> Vec<Tree> {
         }
     }
     found
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 #[cfg(test)]

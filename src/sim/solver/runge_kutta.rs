@@ -39,6 +39,8 @@ pub struct RungeKutta {
     accepted: bool,
     /// The slope at each stage, end to end.
     slopes: Vec<f64>,
+    /// Whether those are the slopes of the latest attempt.
+    pub has_slopes: bool,
     point: Vec<f64>,
     increment: Vec<f64>,
     /// The slope at the end of the latest pass through the stages, if that gives one.
@@ -57,6 +59,7 @@ impl RungeKutta {
             last: slope,
             accepted: false,
             slopes: zeros.repeat(tableau.stages.len()),
+            has_slopes: false,
             point: zeros.clone(),
             increment: zeros.clone(),
             end: zeros.clone(),
@@ -82,7 +85,13 @@ impl RungeKutta {
             swap(&mut self.first, &mut self.last);
             (self.last.known, self.accepted) = (false, false);
         }
-        self.stages(cx, newton, span, next, error)
+        self.stages(cx, newton, span, next, error)?;
+        self.has_slopes = !self.fuses;
+        Ok(())
+    }
+
+    pub fn slopes(&self) -> &[f64] {
+        &self.slopes
     }
 
     #[inline]
@@ -104,6 +113,7 @@ impl RungeKutta {
         next: &mut [f64],
         error: &mut [f64],
     ) -> Result<(), Failure> {
+        self.has_slopes = false;
         if self.fuses {
             self.fused_stages(cx, span, next, error)
         } else {
@@ -128,7 +138,7 @@ impl RungeKutta {
         Ok(Runner::cached(&mut self.fused, || cx.ode.fused_step(tableau))?.call(args, [next, error, last])?)
     }
 
-    fn each_stage(
+    pub fn each_stage(
         &mut self,
         cx: &mut Context<'_>,
         newton: &mut Newton,

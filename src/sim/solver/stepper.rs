@@ -247,6 +247,14 @@ impl Stepper {
         &self.other
     }
 
+    /// The slopes at the stages of the Runge-Kutta step just accepted, end to end, if they are still at hand.
+    pub fn slopes(&self) -> Option<&[f64]> {
+        match &self.scheme {
+            Scheme::RungeKutta(scheme) if scheme.has_slopes => Some(scheme.slopes()),
+            _ => None,
+        }
+    }
+
     /// The state at a time within the step just accepted, as accurate as the method. It may cost a step.
     pub fn interpolate(&mut self, t: f64, constants: Constants<'_>, out: &mut [f64]) -> Result<(), Failure> {
         if self.copy_an_end(t, out) {

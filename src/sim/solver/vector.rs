@@ -35,6 +35,11 @@ pub fn add_scaled(out: &mut [f64], scale: f64, x: &[f64]) {
 }
 
 #[inline]
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[inline]
 pub fn first_non_finite(x: &[f64]) -> Option<usize> {
     x.iter().position(|x| !x.is_finite())
 }

@@ -4,7 +4,7 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
 use faer::{MatMut, Par};
 
-use crate::sim::solver::vector::{add_scaled, largest};
+use crate::sim::solver::vector::{add_scaled, dot, largest};
 
 /// Up to this size plain loops beat faer's blocked factorisation.
 const LARGEST_PLAIN: usize = 24;
@@ -72,6 +72,17 @@ impl DenseLu {
         for (k, column) in self.lu.chunks_exact(self.n).enumerate().rev() {
             x[k] = y[k] * column[k];
             add_scaled(&mut y[..k], -x[k], &column[..k]);
+        }
+    }
+
+    pub fn solve_transposed(&mut self, x: &mut [f64]) {
+        let y = &mut self.scratch;
+        for (k, column) in self.lu.chunks_exact(self.n).enumerate() {
+            y[k] = (x[k] - dot(&column[..k], y)) * column[k];
+        }
+        for (k, column) in self.lu.chunks_exact(self.n).enumerate().rev() {
+            y[k] -= dot(&column[k + 1..], &y[k + 1..]);
+            x[self.rows[k]] = y[k];
         }
     }
 }

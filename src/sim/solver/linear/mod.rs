@@ -93,7 +93,15 @@ impl Linearization {
     pub fn solve(&mut self, x: &mut [f64]) {
         match self.factors.as_mut().expect("factors come before a solve") {
             Factors::Dense(lu) => lu.solve(x),
-            Factors::Sparse(lu) => lu.solve(x),
+            Factors::Sparse(lu) => lu.solve(x, false),
+        }
+    }
+
+    /// Replaces `x` by `(I - γJ)⁻ᵀ x`.
+    pub fn solve_transposed(&mut self, x: &mut [f64]) {
+        match self.factors.as_mut().expect("factors come before a solve") {
+            Factors::Dense(lu) => lu.solve_transposed(x),
+            Factors::Sparse(lu) => lu.solve(x, true),
         }
     }
 

@@ -81,17 +81,17 @@ impl SparseLu {
         }
     }
 
-    pub fn solve(&mut self, x: &mut [f64]) {
+    pub fn solve(&mut self, x: &mut [f64], transposed: bool) {
         if self.singular {
             return x.fill(f64::NAN);
         }
         let n = x.len();
         let (x, stack) = (MatMut::from_column_major_slice_mut(x, n, 1), MemStack::new(&mut self.memory));
-        LuRef::new_unchecked(&self.pattern.symbolic, &self.numeric).solve_in_place_with_conj(
-            Conj::No,
-            x,
-            Par::Seq,
-            stack,
-        );
+        let lu = LuRef::new_unchecked(&self.pattern.symbolic, &self.numeric);
+        if transposed {
+            lu.solve_transpose_in_place_with_conj(Conj::No, x, Par::Seq, stack);
+        } else {
+            lu.solve_in_place_with_conj(Conj::No, x, Par::Seq, stack);
+        }
     }
 }

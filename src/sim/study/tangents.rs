@@ -1,0 +1,184 @@
+//! The derivatives of the state in several directions of the parameters, carried forwards.
+
+use super::Reason;
+use super::maps::{Map, Maps, Point};
+use super::shifts::Shift;
+use crate::sim::solver::vector::{add_scaled, combine, dot, first_non_finite, largest};
+use crate::sim::solver::{Constants, Control, Failure, Span, Stages, Tableau};
+
+/// Directions that go through a program together. More would make it slow to compile.
+const MOST_LANES: usize = 8;
+
+/// The parameters that change along a direction, each with its rate of change.
+pub type Direction = Vec<(usize, f64)>;
+
+/// Every vector holds one row for each direction, padded with zeros to whole groups of lanes.
+#[derive(Clone)]
+pub struct Tangents {
+    directions: Vec<Direction>,
+    pub lanes: usize,
+    sizes: [usize; 3],
+    /// Of the time of the present instant, while its events fire.
+    time: Vec<f64>,
+    continuous: Vec<f64>,
+    discrete: Vec<f64>,
+    /// Of one group of lanes, whose directions are entered while it runs.
+    parameters: Vec<f64>,
+    slopes: Vec<f64>,
+    point: Vec<f64>,
+    /// The operand of a stage, and then the result of a step.
+    next: Vec<f64>,
+}
+
+/// The part of `all` that belongs to one of `count` equal parts.
+fn part(all: &[f64], index: usize, count: usize) -> std::ops::Range<usize> {
+    let length = all.len() / count;
+    index * length..(index + 1) * length
+}
+
+impl Tangents {
+    pub fn new(mut directions: Vec<Direction>, sizes: [usize; 3], stages: usize) -> Self {
+        let groups = directions.len().div_ceil(MOST_LANES).max(1);
+        let lanes = directions.len().div_ceil(groups).max(1);
+        directions.resize(groups * lanes, Vec::new());
+        let rows = |length: usize| vec![0.0; groups * lanes * length];
+        Self {
+            directions,
+            lanes,
+            sizes,
+            time: rows(1),
+            continuous: rows(sizes[0]),
+            discrete: rows(sizes[1]),
+            parameters: vec![0.0; lanes * sizes[2]],
+            slopes: rows(stages * sizes[0]),
+            point: vec![0.0; sizes[0]],
+            next: rows(sizes[0]),
+        }
+    }
+
+    /// The tangents of a map's results, given these of the continuous state.
+    fn push(
+        &mut self,
+        maps: &mut Maps,
+        map: Map,
+        at: Point<'_>,
+        continuous: Option<&[f64]>,
+        [first, second]: [&mut [f64]; 2],
+    ) -> Result<(), Failure> {
+        let (continuous, groups) = (continuous.unwrap_or(&self.continuous), self.directions.len() / self.lanes);
+        for (group, directions) in self.directions.chunks(self.lanes).enumerate() {
+            let enter = |parameters: &mut [f64], scale: f64| {
+                for (lane, direction) in directions.iter().enumerate() {
+                    direction.iter().for_each(|&(at, rate)| parameters[lane * self.sizes[2] + at] = scale * rate);
+                }
+            };
+            enter(&mut self.parameters, 1.0);
+            let [time, continuous, discrete] =
+                [&self.time, continuous, &self.discrete].map(|all| &all[part(all, group, groups)]);
+            let ranges = [part(first, group, groups), part(second, group, groups)];
+            let results = [&mut first[ranges[0].clone()], &mut second[ranges[1].clone()]];
+            maps.push(map, at, [time, continuous, discrete, &self.parameters], results)?;
+            if groups > 1 {
+                enter(&mut self.parameters, 0.0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes through a map that gives both kinds of state.
+    pub fn jump(&mut self, maps: &mut Maps, map: Map, at: Point<'_>) -> Result<(), Failure> {
+        let (mut continuous, mut discrete) = (self.continuous.clone(), self.discrete.clone());
+        self.push(maps, map, at, None, [&mut continuous, &mut discrete])?;
+        (self.continuous, self.discrete) = (continuous, discrete);
+        Ok(())
+    }
+
+    /// The tangents of the signals, one row for each direction.
+    pub fn read(&mut self, maps: &mut Maps, at: Point<'_>) -> Result<Vec<f64>, Failure> {
+        let signals = maps.functions.signals;
+        let mut rows = vec![0.0; self.directions.len() * maps.functions.width(signals)];
+        self.push(maps, signals, at, None, [&mut rows, &mut []])?;
+        Ok(rows)
+    }
+
+    /// Differentiates a step with these slopes. Nothing changes until [`accept`](Self::accept).
+    pub fn attempt(
+        &mut self,
+        maps: &mut Maps,
+        stages: &mut Stages,
+        tableau: &Tableau,
+        (span, slopes): (Span<'_>, &[f64]),
+        constants: Constants<'_>,
+    ) -> Result<(), Failure> {
+        let [mut own_slopes, mut point, mut next] =
+            [&mut self.slopes, &mut self.point, &mut self.next].map(std::mem::take);
+        let length = next.len();
+        let outcome = tableau.stages.iter().enumerate().try_for_each(|(i, stage)| {
+            let (earlier, own) = own_slopes[..(i + 1) * length].split_at_mut(i * length);
+            combine(&mut next, &self.continuous, span.h, &stage.earlier, earlier);
+            let time = tableau.stage_point(i, span, slopes, &mut point);
+            self.push(maps, maps.functions.rate, Point::new(time, &point, constants), Some(&next), [own, &mut []])?;
+            if stage.diagonal != 0.0 {
+                let factors = stages.factor(time, &point, constants, span.h * stage.diagonal)?;
+                own.chunks_exact_mut(point.len()).for_each(|row| factors.solve(row));
+            }
+            Ok::<_, Failure>(())
+        });
+        combine(&mut next, &self.continuous, span.h, &tableau.weights, &own_slopes);
+        (self.slopes, self.point, self.next) = (own_slopes, point, next);
+        outcome
+    }
+
+    /// The state whose tangent the attempt did not keep finite.
+    pub fn non_finite(&self) -> Option<usize> {
+        first_non_finite(&self.next).map(|at| at % self.sizes[0])
+    }
+
+    /// The attempt's greatest error, as a multiple of its tolerance.
+    pub fn error(&self, tableau: &Tableau, h: f64, control: &Control) -> f64 {
+        let (n, length) = (self.sizes[0], self.next.len());
+        let row_error = |start: usize| {
+            let size = |at: usize| self.continuous[at].abs().max(self.next[at].abs());
+            // What cancels to nothing in one state still carries the rounding of the largest.
+            let noise = 1e3 * f64::EPSILON * largest((start..start + n).map(size)).0;
+            let error = |at: usize| tableau.error.iter().map(|&(i, e)| e * self.slopes[i * length + at]).sum::<f64>();
+            largest((start..start + n).map(|at| h * error(at) / (control.tolerance(size(at)) + noise))).0
+        };
+        largest((0..length).step_by(n).map(row_error)).0
+    }
+
+    pub fn accept(&mut self) {
+        std::mem::swap(&mut self.continuous, &mut self.next);
+    }
+
+    /// How the time of an event moves in each direction.
+    pub fn moves(&self, shift: Option<&Shift>) -> Result<Vec<f64>, Reason> {
+        let count = self.directions.len();
+        let Some(Shift { normal, speed, otherwise }) = shift else { return Ok(vec![0.0; count]) };
+        let along = |(row, direction): (usize, &Direction)| {
+            let [continuous, discrete] = [&self.continuous, &self.discrete].map(|all| &all[part(all, row, count)]);
+            let direct: f64 = direction.iter().map(|&(at, rate)| rate * normal.parameters[at]).sum();
+            let change = direct + dot(&normal.continuous, continuous) + dot(&normal.discrete, discrete);
+            Some(if change == 0.0 { 0.0 } else { -change / speed }).filter(|shift| shift.is_finite()).ok_or(*otherwise)
+        };
+        self.directions.iter().enumerate().map(along).collect()
+    }
+
+    /// From here the tangents follow the event as its time moves, where before they kept to a fixed time.
+    pub fn arrive(&mut self, moves: Vec<f64>, rate: &[f64]) {
+        self.time = moves;
+        self.slide(1.0, rate);
+    }
+
+    /// Back to a fixed time, now on the far side of the event.
+    pub fn leave(&mut self, rate: &[f64]) {
+        self.slide(-1.0, rate);
+        self.time.fill(0.0);
+    }
+
+    fn slide(&mut self, sign: f64, rate: &[f64]) {
+        for (row, &shift) in self.time.iter().enumerate().filter(|(_, shift)| **shift != 0.0) {
+            add_scaled(&mut self.continuous[row * rate.len()..], sign * shift, rate);
+        }
+    }
+}
