@@ -16,6 +16,8 @@ pub const INSTRUCTIONS: usize = 2_000_000;
 pub const SUBGRAPH_NESTING: usize = 30;
 /// Subgraphs and function calls inside one another.
 pub const NESTING: usize = 64;
+/// Elements of a sequence that is kept as a list. One that a loop fills is a buffer instead.
+pub const LIST_LENGTH: usize = 4096;
 /// Trips of a loop that is unrolled.
 pub const UNROLLED_TRIPS: usize = 1024;
 

@@ -7,6 +7,7 @@
 //! A file is untrusted: nothing here may panic, hang, or allocate before checking a size.
 
 mod attributes;
+mod control;
 mod elem;
 mod item;
 mod limits;
@@ -16,6 +17,7 @@ mod node;
 mod ops;
 mod patch;
 mod plan;
+mod ragged;
 mod random;
 mod screening;
 mod side_files;

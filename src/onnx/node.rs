@@ -60,6 +60,7 @@ impl Node<'_, '_> {
     pub(super) fn operand(&self, slot: usize) -> Result<Operand> {
         match self.item(slot)? {
             Item::Tensor(operand) => Ok(*operand),
+            Item::Ragged(_) => refuse!("input {} {}", self.input_name(slot), super::ragged::UNSUPPORTED),
             _ => refuse!("input {} must be a tensor", self.input_name(slot)),
         }
     }

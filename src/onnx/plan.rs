@@ -26,6 +26,21 @@ pub fn subgraphs(node: &NodeProto) -> impl Iterator<Item = &GraphProto> {
     node.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
 }
 
+/// For each of a body's outputs from `first_output` on, whether it is the matching input, perhaps through Identity nodes.
+pub fn passes_through(body: &GraphProto, first_input: usize, first_output: usize) -> Vec<bool> {
+    let mut copies = FxHashMap::default();
+    for node in body.node.iter().filter(|node| node.op_type() == "Identity" && node.domain().is_empty()) {
+        if let ([input], [output]) = (&node.input[..], &node.output[..]) {
+            copies.insert(&**output, copies.get(&**input).copied().unwrap_or(&**input));
+        }
+    }
+    let source = |name| copies.get(name).copied().unwrap_or(name);
+    let outputs = body.output.iter().skip(first_output).zip(first_input..);
+    outputs
+        .map(|(output, slot)| body.input.get(slot).is_some_and(|input| input.name() == source(output.name())))
+        .collect()
+}
+
 pub struct Step<'m> {
     pub node: &'m NodeProto,
     /// For each output, whether anything uses it.

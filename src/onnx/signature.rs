@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::plan::initializers;
 use super::schema::{ValueInfoProto, tensor_shape_proto::Dimension};
 use super::{Elem, Model, refuse};
-use crate::jit::Result;
+use crate::jit::{Result, Shape};
 
 pub enum Axis {
     Fixed(usize),
@@ -27,6 +27,12 @@ pub fn declared_elem(info: &ValueInfoProto) -> Result<Elem> {
         Some(tensor) => Elem::from_code(tensor.elem_type().into()),
         None => refuse!("it is not declared as a tensor; export the model with plain tensors as inputs"),
     }
+}
+
+/// The shape, if every length is declared.
+pub fn declared_shape(info: &ValueInfoProto) -> Option<Shape> {
+    let shape = info.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
+    shape.dim.iter().map(|dimension| dimension.dim_value?.try_into().ok()).collect()
 }
 
 fn axis(dimension: &Dimension) -> Axis {

@@ -15,7 +15,7 @@ use super::node::Node;
 use super::plan::{Initializer, Plan, Planner, Step, subgraphs};
 use super::schema::{AttributeProto, FunctionProto, NodeProto};
 use super::stored::Array;
-use super::{Elem, Model, Options, ensure, limits, ops, refuse};
+use super::{Elem, Model, Options, ensure, limits, ops, ragged, refuse};
 use crate::jit::{Builder, DType, Error, Limits, Op, Result, Tensor, Type, Value};
 
 /// How messages name a node.
@@ -53,8 +53,10 @@ pub struct Importer<'m> {
     random_streams: i64,
     frame: Frame<'m>,
     searched: FxHashSet<usize>,
-    nodes_lowered: usize,
-    bytes_computed: usize,
+    pub nodes_lowered: usize,
+    pub bytes_computed: usize,
+    /// What is left to spend on running loops' counters at import, in instructions.
+    pub forecast_work: usize,
 }
 
 impl<'m> Importer<'m> {
@@ -77,6 +79,7 @@ impl<'m> Importer<'m> {
             searched: FxHashSet::default(),
             nodes_lowered: 0,
             bytes_computed: 0,
+            forecast_work: 1 << 27,
         }
     }
 
@@ -106,14 +109,15 @@ impl<'m> Importer<'m> {
     }
 
     fn walk_in_scope(&mut self, plan: &Plan<'m>) -> Result<Vec<Item>> {
+        // A body without nodes still costs something.
+        self.nodes_lowered += plan.steps.len().max(1);
+        limits::check(self.nodes_lowered, limits::NODES, "nodes, with functions expanded and loops unrolled")?;
         for &(name, initializer) in &plan.initializers {
             let item = self.initializer(initializer);
             let item = self.note_failure(item, || format!("the initializer {name:?}"))?;
             self.bind(name, item.unwrap_or(Item::Failed));
         }
         for step in &plan.steps {
-            self.nodes_lowered += 1;
-            limits::check(self.nodes_lowered, limits::NODES, "nodes, with functions expanded and loops unrolled")?;
             let outputs = self.step(step);
             let mut outputs = self.note_failure(outputs, || label(step.node))?.unwrap_or_default().into_iter();
             for name in &step.node.output {
@@ -132,6 +136,8 @@ impl<'m> Importer<'m> {
         };
         match result {
             Ok(value) => return Ok(Some(value)),
+            // A subgraph has left the obstacles.
+            Err(Error::Invalid(why)) if why.is_empty() => {}
             Err(Error::Invalid(why)) => self.obstacles.push(format!("{}: {why}", place())),
             Err(Error::Limit(why)) if why.contains(", at ") => return Err(Error::Limit(why)),
             Err(Error::Limit(why)) => return Err(Error::Limit(format!("{why}, at {}", place()))),
@@ -162,7 +168,11 @@ impl<'m> Importer<'m> {
         }
     }
 
-    fn lookup(&self, name: &str) -> Result<Option<Item>> {
+    pub fn scopes(&mut self) -> &mut Vec<FxHashMap<&'m str, Option<Item>>> {
+        &mut self.frame.scopes
+    }
+
+    pub fn lookup(&self, name: &str) -> Result<Option<Item>> {
         match self.frame.scopes.iter().rev().find_map(|scope| scope.get(name)) {
             _ if name.is_empty() => Ok(None),
             Some(item) => Ok(item.clone()),
@@ -184,7 +194,11 @@ impl<'m> Importer<'m> {
         }
         let read = vec![Cell::new(false); inputs.len()];
         let mut node = Node { importer: self, proto, opset, attributes, inputs, read, wanted, outputs: Vec::new() };
-        (operator.lower)(&mut node)?;
+        if node.inputs.iter().any(|input| matches!(input, Some(Item::Ragged(_)))) {
+            ragged::lower(&mut node, operator)?;
+        } else {
+            (operator.lower)(&mut node)?;
+        }
         node.check_nothing_is_left()?;
         let outputs = node.outputs;
         for output in outputs.iter().flatten() {

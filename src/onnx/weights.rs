@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Model;
-use super::plan::{Initializer, Plan, Planner, initializers, subgraphs};
-use super::schema::{GraphProto, NodeProto};
+use super::plan::{Initializer, Plan, Planner, initializers, passes_through, subgraphs};
+use super::schema::NodeProto;
 use super::stored::Array;
 use crate::jit::{Result, Tensor};
 
@@ -124,10 +124,9 @@ impl<'m> Survey<'m> {
             let Ok(plan) = self.planner.subgraph(graph) else { continue };
             // A Loop's body gives its condition first, and takes the iteration number before that.
             let shift = usize::from(node.op_type() == "Loop");
-            let is_carried = |slot: usize| slot >= shift && passes_through(graph, slot, slot - shift);
-            let passed =
-                |(slot, origin): (usize, &Origin)| if is_carried(slot) { origin.clone() } else { Origin::Other };
-            self.plan(&plan, &inputs.iter().enumerate().map(passed).collect::<Vec<_>>());
+            let handed_on = [false; 2][..2 * shift].iter().copied().chain(passes_through(graph, 2 * shift, shift));
+            let kept = |(origin, handed_on): (&Origin, bool)| if handed_on { origin.clone() } else { Origin::Other };
+            self.plan(&plan, &inputs.iter().zip(handed_on).map(kept).collect::<Vec<_>>());
         }
         let origin = match Array::of_constant(node) {
             Some(array) => self.stored(array),
@@ -171,13 +170,4 @@ fn joined(parts: &[Origin]) -> Origin {
         }
     }
     Origin::Stored(joined)
-}
-
-/// Whether a body gives one of its inputs back, as it is or through an Identity.
-fn passes_through(body: &GraphProto, input: usize, output: usize) -> bool {
-    let (Some(input), Some(output)) = (body.input.get(input), body.output.get(output)) else { return false };
-    let copies = |node: &NodeProto| {
-        node.op_type() == "Identity" && node.input == [input.name()] && node.output == [output.name()]
-    };
-    input.name() == output.name() || body.node.iter().any(copies)
 }

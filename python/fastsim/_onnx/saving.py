@@ -1,20 +1,21 @@
 """Writing a model back with new weights."""
 
 import contextlib
-import os
-import secrets
-import shutil
-from collections.abc import Mapping
 from pathlib import Path
 
+from .._files import replacing
 from .inputs import Array
 from .source import Source
 
 
 def save(source: Source, values: dict[int, Array], path: Path) -> None:
     content, side_files = source.model.patched(values, _side_file_names(source, path))
-    # The model goes last, so that it never names a side file that is not there yet.
-    _write_together({path.parent / name: data for name, data in side_files.items()} | {path: content})
+    # No file is replaced until all are written, and the model, opened first, is replaced last.
+    with contextlib.ExitStack() as drafts:
+        for name, data in ({path.name: content} | side_files).items():
+            draft = drafts.enter_context(replacing(path.parent / name))
+            draft.write(data)
+            draft.flush()
 
 
 def _side_file_names(source: Source, path: Path) -> dict[str, str]:
@@ -29,25 +30,3 @@ def _side_file_names(source: Source, path: Path) -> dict[str, str]:
     return dict(
         zip(old_names, (name for name in candidates if (path.parent / name).resolve() not in taken), strict=False)
     )
-
-
-def _write_together(files: Mapping[Path, bytes]) -> None:
-    """No file is replaced until all are on the disk, and each is replaced in one step."""
-    drafts: dict[Path, Path] = {}
-    try:
-        for path, content in files.items():
-            target = path.resolve()
-            if not target.parent.is_dir():
-                raise FileNotFoundError(f"cannot save {path}: the folder {target.parent} does not exist")
-            drafts[target] = target.with_name(f".{secrets.token_hex(8)}.tmp")
-            with open(drafts[target], "xb") as draft:
-                draft.write(content)
-                draft.flush()
-                os.fsync(draft.fileno())
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, drafts[target])
-        for target, draft_path in drafts.items():
-            os.replace(draft_path, target)
-    finally:
-        for draft_path in drafts.values():
-            draft_path.unlink(missing_ok=True)

@@ -19,12 +19,8 @@ from .._onnx import saving, source
 from .._onnx.inputs import Array, check_names, listed
 from .._onnx.loading import load, mapping_of
 from .._onnx.options import Options, whole_number
-
-try:
-    from .._onnx.tracing import flat_values
-    from .._trace import Parameter, current_trace, is_traced
-except ModuleNotFoundError:
-    Parameter, current_trace = float, lambda: None
+from .._onnx.tracing import flat_values
+from .._trace import Parameter, current_trace, is_traced, plain
 
 # A key is held in a float64.
 _KEYS = 2**53
@@ -165,7 +161,7 @@ class ONNXFunction(_native.FastCall, Block):
         """
         if current_trace() is not None and is_traced(feeds, list(self._weights.values())):
             raise TraceError("`run` works on numbers; in a traced function, call the network itself: net(x)")
-        return self._network.run(feeds, self._extras)
+        return self._network.run(plain(feeds), self._extras)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model with the current values of `weights`, in the file's own types. All else is unchanged.
@@ -217,7 +213,7 @@ class ONNXFunction(_native.FastCall, Block):
             values += [trace.lift(extra).value for extra in extras]
             results = tuple(map(trace.wrap, trace.builder.inline(function, values)))
         else:
-            arrays = [each.convert(arg) for each, arg in zip(receivers, args, strict=True)]
+            arrays = [each.convert(arg) for each, arg in zip(receivers, plain(args), strict=True)]
             program = network.program(tuple(array.size for array in arrays), wrt)
             # A Jacobian belongs to the latest draw.
             extras = self._extras(network.lowering.has_key, fresh=wrt is None)

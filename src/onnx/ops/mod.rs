@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod classical;
 mod constant;
+mod control;
 mod convolution;
 mod elementwise;
 mod formulas;
@@ -19,6 +20,7 @@ mod quantization;
 mod recurrent;
 mod reduction;
 mod resize;
+mod sequence;
 mod shape;
 mod signal;
 mod slicing;
@@ -45,6 +47,8 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
     constant::OPERATORS,
+    control::OPERATORS,
+    sequence::OPERATORS,
     convolution::OPERATORS,
     elementwise::OPERATORS,
     fused::OPERATORS,
