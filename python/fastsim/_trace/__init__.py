@@ -17,11 +17,15 @@ meaning to reads and writes of chosen objects.
 # The order matters: `tracer` imports the modules that implement its operators.
 from .tracer import Tracer  # isort: skip
 from .callbacks import call_python, callback
+from .compiled import jit
+from .control import clip, cond, scan, where_, while_loop
+from .tensor_array import TensorArray
+from .transforms import grad, jacobian, vmap
 from .context import current_trace, describe
 from .dispatch import is_traced, plain
 from .parameter import Parameter
 from .rebinding.world import Interceptor
-from .rules import elementwise, linalg, reductions, shaping  # noqa: F401
+from .rules import elementwise, linalg, lookup, reductions, shaping, special, tables  # noqa: F401
 from .slots import Slots
 from .trace import Trace, apply
 from .watch import Watch
@@ -40,4 +44,14 @@ __all__ = [
     "describe",
     "is_traced",
     "plain",
+    "TensorArray",
+    "clip",
+    "cond",
+    "grad",
+    "jacobian",
+    "jit",
+    "scan",
+    "vmap",
+    "where_",
+    "while_loop",
 ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import trees
+from .dispatch import Symbolic
 from .parameter import Parameter
 from .tracer import NAMES, Tracer
 from .watch import same
@@ -14,7 +15,16 @@ from .watch import same
 if TYPE_CHECKING:
     from .trace import Trace
 
-NUMERIC = (Tracer, Parameter, float, int, np.number, np.bool_, np.ndarray)
+NUMERIC = (Tracer, Symbolic, Parameter, float, int, np.number, np.bool_, np.ndarray)
+
+
+class _Unwritten:
+    """The contents of a tensor array before its first write: zeros of whatever shape they meet."""
+
+    _fastsim_opaque = True
+
+
+UNWRITTEN = _Unwritten()
 
 
 class Mismatch(Exception):
@@ -116,6 +126,7 @@ def _plan(trace: Trace, a: Any, b: Any, lenient: bool) -> Any:
         return trees.unflatten(children[0][0], parts)
     if not is_numeric(a) and not is_numeric(b) and same(a, b):
         return a
+    a, b = b if a is UNWRITTEN else a, a if b is UNWRITTEN else b
     (shape, dtype), (other_shape, other_dtype) = _type_of(a), _type_of(b)
     if shape != other_shape and not (lenient and {*shape, *other_shape} == {1}):
         raise Mismatch
@@ -150,6 +161,7 @@ def _conformed(branch: Branch, plan: Any, wanted: list[_Target]) -> list[int]:
 
     def collect(planned: Any, result: Any) -> None:
         if type(planned) is _Target:
+            result = np.zeros(planned.shape) if result is UNWRITTEN else result
             values.append(
                 builder.reshape(builder.convert(trace.lift(result).value, NAMES[planned.dtype]), planned.shape)
             )

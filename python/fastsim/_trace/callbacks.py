@@ -39,12 +39,12 @@ def call_python(
         results = [given] if len(shapes) == 1 else given if shapes else []
         return [_as_result(result, shape, label) for result, shape in zip(results, shapes, strict=True)]
 
-    def build() -> list[int]:
-        values = [trace.lift(arg).value for arg in args]
-        return trace.builder.callback(label, run, values, [("float64", tuple(shape)) for shape in shapes])
+    def build() -> list[Tracer]:
+        values, types = [trace.lift(arg).value for arg in args], [("float64", tuple(shape)) for shape in shapes]
+        return [trace.wrap(value) for value in trace.builder.callback(label, run, values, types)]
 
     # The builder cannot tell that a replay makes the same call.
-    return [trace.wrap(value) for value in (trace.frame.deciding().once(build) if trace.frame else build())]
+    return trace.once(build)  # type: ignore[no-any-return]
 
 
 def callback(f: Callable[..., Any], *args: Any, shape: int | Sequence[int] = ()) -> Any:

@@ -22,9 +22,15 @@ ALIASING: set[Any] = set()
 
 
 class Symbolic:
-    """A traced value that is no `Tracer`."""
+    """A traced value that is no `Tracer`. NumPy's functions go to its own versions of NumPy's protocols."""
 
     __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 def rule(*functions: Any, aliasing: bool = False) -> Callable[[Rule], Rule]:
@@ -109,9 +115,13 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
     if kwargs.get("out") is not None:
         return ufuncs.store(kwargs.pop("out"), call(function, args, kwargs))
     kwargs.pop("out", None)
+    for arg in args:
+        if isinstance(arg, Symbolic):
+            return arg.__array_function__(function, (), args, kwargs)
     implementation = RULES.get(function) or RULES.get(name_of(function))
     if implementation is None:
-        raise refusal(f"{name_of(function)} cannot be traced; write it with other functions, or use fastsim.callback")
+        args, kwargs = concrete((args, kwargs), f"{name_of(function)} cannot be traced (try fastsim.callback): it")
+        return adopted(function(*args, **kwargs))
     try:
         return implementation(*args, **kwargs)
     except TypeError:

@@ -16,6 +16,7 @@ from . import trees
 from .branches import Branch, Fault, Mismatch, join
 from .context import refusal, user_line
 from .tracer import Tracer
+from .watch import MISSING
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -40,7 +41,7 @@ class _Fork:
 class Frame:
     """The exploration of one callable's paths."""
 
-    def __init__(self, trace: Trace, *, helper: bool, lenient: bool = False) -> None:
+    def __init__(self, trace: Trace, *, helper: bool, lenient: bool = False, log: list[Any] | None = None) -> None:
         self.trace, self.parent, self.helper, self.lenient = trace, trace.frame, helper, lenient
         # Arrays made from this reading of the trace's clock on belong to the current run.
         self.start = 0
@@ -48,7 +49,8 @@ class Frame:
         # A helper that has written to its caller's arrays cannot be run again, and leaves forking to the caller.
         self.transparent = False
         self._forks: list[_Fork] = []
-        self._log: list[Any] = []
+        # What the run has decided or built so far that a replay must not do again.
+        self._log = [] if log is None else log
         self._position = 0
         self._decided: dict[int, bool] = {}
         self._paths = 0
@@ -58,10 +60,12 @@ class Frame:
 
     def once(self, compute: Callable[[], T]) -> T:
         """`compute()`, or what it gave before if this part of the run is a replay."""
-        if self._position == len(self._log):
-            self._log.append(compute())
-        self._position += 1
-        return self._log[self._position - 1]  # type: ignore[no-any-return]
+        position, self._position = self._position, self._position + 1
+        if position == len(self._log):
+            self._log.append(MISSING)
+        if self._log[position] is MISSING:
+            self._log[position] = compute()
+        return self._log[position]  # type: ignore[no-any-return]
 
     def decide(self, condition: int) -> bool:
         decision = self._decided[condition] = self.once(lambda: self._new_decision(condition))
@@ -79,7 +83,7 @@ class Frame:
             frame = frame.parent
         if len(self._forks) >= _MAX_DEPTH:
             raise self._too_many_paths(user_line())
-        self._forks.append(_Fork(condition, self._position))
+        self._forks.append(_Fork(condition, self._position - 1))
         self.has_forked = True
         builder.enter(reusing=True)
         return True
@@ -140,10 +144,7 @@ class Frame:
                 raise
             if self.helper:
                 raise self.escalate() from None
-            if not raised_on_purpose(error):
-                raise
-            trace.formatted = formatted
-            result = Fault(f"{type(error).__name__}: {error} (raised at {origin(error)})")
+            result = as_fault(trace, error, formatted)
         if self.escalated:
             raise _Escalate
         if self.has_forked:
@@ -168,25 +169,44 @@ class Frame:
         return _Escalate()
 
 
+def copied(tree: Any) -> Any:
+    return trees.map_leaves(lambda leaf: leaf.copy() if type(leaf) is Tracer else leaf, tree)
+
+
+class _HelperCall:
+    """How a call of a helper went. A replay must do the same, or it would lose its place in the caller's log."""
+
+    def __init__(self) -> None:
+        self.escalated = False
+        self.log: list[Any] = []
+        self.joined: list[Any] = []
+
+
 def call_helper(trace: Trace, body: Callable[[], Any]) -> Any:
     """Runs a helper whose arguments hold no mutable objects but arrays."""
     assert trace.frame is not None
-    # Whether the helper had to leave its forks to the caller. A replay must do the same, or lose its place.
-    escalated: list[bool] = trace.frame.deciding().once(list)
-    if escalated != [True]:
-        frame, formatted = Frame(trace, helper=True), trace.formatted
+    call = trace.frame.deciding().once(_HelperCall)
+    if not call.escalated and not call.joined:
+        frame, formatted = Frame(trace, helper=True, log=call.log), trace.formatted
         try:
             result = frame.explore(body)
-            escalated[:] = [False]
-            return result
+            if not frame.has_forked:
+                return result
+            call.joined.append(result)
         except _Escalate:
             if not frame.escalated:
                 raise
-        if escalated:
-            raise refusal("a helper takes other paths when it is traced again")
-        escalated.append(True)
-        trace.formatted = formatted
-    return body()
+            call.escalated, trace.formatted = True, formatted
+    return body() if call.escalated else copied(call.joined[0])
+
+
+def as_fault(trace: Trace, error: Exception, formatted: str | None) -> Fault:
+    """The run-time fault for an exception that the user's code raised on purpose. Any other is raised again."""
+    if trace.refused is not None or not raised_on_purpose(error):
+        raise error
+    # Text made on this path went into the message.
+    trace.formatted = formatted
+    return Fault(f"{type(error).__name__}: {error} (raised at {origin(error)})")
 
 
 def note_write(trace: Trace, born: int) -> None:

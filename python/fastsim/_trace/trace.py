@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from .tracer import BOOL, DTYPES, FLOAT, INT, NAMES, Tracer
 from .watch import Watch
 
 
-def _computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def computed_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The IR's type for a NumPy type. Narrow integers are widened."""
     if dtype in NAMES:
         return DTYPES[NAMES[dtype]]
@@ -77,7 +78,7 @@ class Trace:
 
     def constant(self, array: Any) -> int:
         array = np.asarray(array)
-        return self.builder.constant(array.astype(_computed_as(array.dtype), copy=False))
+        return self.builder.constant(array.astype(computed_as(array.dtype), copy=False))
 
     def lift(self, x: Any, dtype: Any = None) -> Tracer:
         """A number, array, parameter, tracer or nested list of them as a tracer, converted to `dtype` if given."""
@@ -85,7 +86,7 @@ class Trace:
             x = self._lifted(dispatch.plain(x), dtype)
         elif x._trace is not self:
             raise refusal("a traced value is used after its function has returned")
-        wanted = _computed_as(x.dtype if dtype is None else np.dtype(dtype))
+        wanted = computed_as(x.dtype if dtype is None else np.dtype(dtype))
         return x if x.dtype == wanted else self.wrap(self.builder.convert(x.value, NAMES[wanted]))  # type: ignore[no-any-return]
 
     def _lifted(self, x: Any, dtype: Any) -> Tracer:
@@ -142,40 +143,65 @@ class Trace:
         return outer.finish(outer.inline(inner, args))
 
     def call(
-        self, function: Callable[..., Any], *args: Any, interceptor: Interceptor | None = None, lenient: bool = True
+        self,
+        function: Callable[..., Any],
+        *args: Any,
+        kwargs: dict[str, Any] | None = None,
+        interceptor: Interceptor | None = None,
+        lenient: bool = True,
     ) -> Any:
         """Traces a user's callable on copies of the arguments, or raises TraceError and leaves the trace usable.
 
         The result keeps its nesting; its leaves are tracers, or plain values where they are constant. With `lenient`,
         one path may give a scalar where another gives an array of one element.
         """
-        if self.world is not None:
-            return self._explore(self.world, function, args, lenient, None)
-        policy: Policy | None = Policy()
+
+        def path() -> Any:
+            assert self.world is not None
+            if interceptor is not None:
+                interceptor.begin()
+            result = self.world.run(function, *trees.map_leaves(self.world.argument, (args, kwargs or {})))
+            return trees.map_leaves(lambda leaf: leaf, result if interceptor is None else interceptor.end(result))
+
+        def explore() -> Any:
+            result = forks.Frame(self, helper=False, lenient=lenient).explore(path)
+            self.check_refusals()
+            return result
+
+        return explore() if self.world is not None else self._in_new_world(explore, interceptor)
+
+    def _in_new_world(self, explore: Callable[[], Any], interceptor: Interceptor | None) -> Any:
+        policy, depth = Policy(), self.builder.depth
         while True:
-            assert policy is not None
             world = self.world = World(self, policy, interceptor)
             self.refused = self.formatted = None
             try:
-                return self._explore(world, function, args, lenient, interceptor)
+                return explore()
             except Exception as error:
+                self.builder.unwind(depth)
                 failure = self._explained(error)
-                policy = None if failure.impure else world.more_careful_policy()
-                if policy is None:
+                careful = None if failure.impure else world.more_careful_policy()
+                if careful is None:
                     raise failure from (None if failure is error else error)
+                policy = careful
             finally:
                 self.world = self.refused = self.formatted = None
 
-    def _explore(self, world: World, function: Any, args: Any, lenient: bool, interceptor: Interceptor | None) -> Any:
-        def path() -> Any:
-            if interceptor is not None:
-                interceptor.begin()
-            result = world.run(function, trees.map_leaves(world.argument, args))
-            return trees.map_leaves(lambda leaf: leaf, result if interceptor is None else interceptor.end(result))
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Opens a scope of the builder, and drops it at the end unless it has been closed."""
+        depth = self.builder.depth
+        self.builder.enter()
+        try:
+            yield
+        finally:
+            self.builder.unwind(depth)
 
-        result = forks.Frame(self, helper=False, lenient=lenient).explore(path)
-        self.check_refusals()
-        return result
+    def once(self, build: Callable[[], Any]) -> Any:
+        """`build()`, or a copy of what it gave before if the path is being replayed up to a fork."""
+        if self.frame is None:
+            return build()
+        return forks.copied(self.frame.deciding().once(build))
 
     def _explained(self, error: Exception) -> TraceError:
         if self.refused is not None or isinstance(error, TraceError):

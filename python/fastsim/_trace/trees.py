@@ -68,15 +68,18 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return unflatten(structure, map(function, leaves))
 
 
-def arranged_like(structure: Structure, tree: Any) -> Any:
-    """The tree, with the structure's order of dict keys and its choice of list or tuple where only those differ."""
+def arranged_like(structure: Structure, tree: Any, as_leaf: Callable[[Any], Any] = lambda items: items) -> Any:
+    """The tree, with the structure's order of dict keys and its choice of list or tuple where only those differ.
+
+    `as_leaf` converts a list that stands where the structure has a leaf.
+    """
     if structure is None:
-        return tree
+        return as_leaf(tree) if type(tree) is list else tree
     kind, data, parts = structure
     if kind is dict and type(tree) is dict and set(data) == set(tree):
-        return {key: arranged_like(part, tree[key]) for key, part in zip(data, parts, strict=True)}
+        return {key: arranged_like(part, tree[key], as_leaf) for key, part in zip(data, parts, strict=True)}
     if kind in (list, tuple) and type(tree) in (list, tuple) and len(tree) == len(parts):
-        return kind(map(arranged_like, parts, tree))
+        return kind(arranged_like(part, item, as_leaf) for part, item in zip(parts, tree, strict=True))
     return tree
 
 

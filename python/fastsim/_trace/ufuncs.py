@@ -128,8 +128,9 @@ def check_broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 def call(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """A ufunc or one of its methods."""
     args = dispatch.plain(tuple(args))
-    if any(isinstance(x, dispatch.Symbolic) for x in args):
-        return next(x for x in args if isinstance(x, dispatch.Symbolic)).__array_ufunc__(ufunc, method, *args, **kwargs)  # type: ignore[attr-defined]
+    for arg in args:
+        if isinstance(arg, dispatch.Symbolic):
+            return arg.__array_ufunc__(ufunc, method, *args, **kwargs)
     if method == "at":
         return _at(ufunc, *args)
     kwargs = dispatch.plain(kwargs) if kwargs else {}

@@ -28,6 +28,7 @@ _IMPURE = {
 }
 _FILE_FUNCTIONS = frozenset("fromfile genfromtxt load loadmat loadtxt memmap save savemat savetxt savez".split())
 _CALLABLES = (types.BuiltinFunctionType, np.ufunc, type(np.sum), type, types.MethodDescriptorType)
+_POLYNOMIALS = ("poly1d", "Polynomial")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 # Replacements that see their arguments as they are, by the function they replace.
@@ -172,4 +173,15 @@ def _caller(real: Any, module: str) -> Callable[..., Any]:
     last = name.rpartition(".")[2]
     if root not in _NUMERIC or module.startswith("numpy.random") or last in _FILE_FUNCTIONS or last == "rvs":
         return refused
-    return lambda *args, **kwargs: dispatch.call(real, args, kwargs)
+    return lambda *args, **kwargs: _followed(dispatch.call(real, args, kwargs))
+
+
+def _followed(result: Any) -> Any:
+    """An interpolator or matrix that the traced function makes needs a stand-in, just as one from outside does."""
+    if (
+        type(result).__module__.startswith(("scipy.interpolate", "scipy.sparse"))
+        or type(result).__name__ in _POLYNOMIALS
+    ):
+        world = active().world
+        return world.stand_in(result) if world else result
+    return result

@@ -29,7 +29,7 @@ _SPECIAL_METHODS = [
     )
 ]
 
-# Traced versions of the methods of libraries' classes, by class name and method. They take the stand-in.
+# Traced versions of the methods of libraries' classes, by class name and method. They take the real object.
 METHODS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
@@ -151,7 +151,8 @@ def library_method(world: World, real: Any, name: str) -> Any:
     """A method whose code cannot be cloned. Only those that are known to be pure can be called."""
     for kind in type(real).__mro__:
         if (kind.__name__, name) in METHODS and not _is_users(kind):
-            return functools.partial(METHODS[kind.__name__, name], world.stand_in(real))
+            _watch_state(world, real, depth=4)
+            return functools.partial(METHODS[kind.__name__, name], real)
     if isinstance(real, tuple) and name in ("_replace", "_asdict"):
         return getattr(_Sequence._plain(world.stand_in(real)), name)
 
@@ -164,6 +165,16 @@ def library_method(world: World, real: Any, name: str) -> Any:
         raise side_effect(f"calls {label} on an object outside the function")
 
     return refused
+
+
+def _watch_state(world: World, real: Any, depth: int) -> None:
+    """Watches all that a library's object holds, since its code cannot be followed."""
+    if depth == 0 or isinstance(real, type | types.ModuleType | types.FunctionType | types.MethodType):
+        return
+    indexed = isinstance(real, tuple | list)
+    for key, value in list(enumerate(real) if indexed else getattr(real, "__dict__", {}).items()):
+        world.trace.watch.keep(operator.getitem, real if indexed else real.__dict__, key, value)
+        _watch_state(world, value, depth - 1)
 
 
 def _length(container: Any, _: Any) -> int:

@@ -74,15 +74,15 @@ class World:
         taken = [name for name in Policy._fields if name in self.liberties_taken]
         return self.policy._replace(**{taken[0]: False}) if taken else None
 
-    def run(self, function: Any, args: Any) -> Any:
+    def run(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Calls a function that the trace's current frame explores."""
         function = self.argument(function)
         if type(function) is types.MethodType and type(function.__func__) is functions.Helper:
             function, args = function.__func__, (function.__self__, *args)
         if type(function) is functions.Helper:
-            return functions.clone_of(function)(*args)
+            return functions.clone_of(function)(*args, **kwargs)
         with functions.closure_unchanged(function):
-            return function(*args)
+            return function(*args, **kwargs)
 
     def argument(self, value: Any) -> Any:
         """What a traced function gets for a value that its caller passes."""

@@ -235,7 +235,9 @@ def mixed(move: Callable[..., Any], *arrays: Any) -> Tracer:
 
 @rule(np.diag, aliasing=True)
 def _diag(v: Any, k: int = 0) -> Any:
-    return np.diagonal(v, k) if type(v) is Tracer and v.ndim == 2 else mixed(lambda at: np.diag(at, k), v)
+    if as_array(v).ndim == 2:
+        return np.diagonal(as_array(v), k)
+    return mixed(lambda at: np.diag(at, k), v) if is_symbolic(v) else adopted(np.diag(concrete(v), k))
 
 
 def _zero_filling(function: Callable[..., Any]) -> None:

@@ -1,0 +1,130 @@
+"""SciPy's functions. They are found by name, so SciPy is not imported."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..context import active
+from ..dispatch import lift, rule
+from ..ufuncs import RULES, primitive
+from .reductions import floating
+from .shaping import as_array, mixed
+
+_PRIMITIVES = {
+    "erf": "erf",
+    "erfc": "erfc",
+    "gamma": "gamma",
+    "gammaln": "lgamma",
+    "psi": "digamma",
+    "expit": "sigmoid",
+}
+RULES.update({name: functools.partial(primitive, op) for name, op in _PRIMITIVES.items()})
+
+
+def _of(name: str, x: Any) -> Any:
+    return primitive(name, floating(x))
+
+
+def _times_log(x: Any, y: Any, logarithm: Any) -> Any:
+    return np.where((x == 0) & ~np.isfinite(logarithm) & (y == y), 0.0, x * logarithm)
+
+
+def _logit(p: Any) -> Any:
+    centred = 2 * (p - 0.5)
+    return np.where(abs(centred) < 0.4, np.log1p(centred) - np.log1p(-centred), np.log(p / (1 - p)))
+
+
+def _exprel(x: Any) -> Any:
+    series = 1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720))))
+    return np.where(abs(x) < 5e-3, series, np.where(x > 717, math.inf, np.expm1(x) / x))
+
+
+def _gamma_sign(x: Any) -> Any:
+    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
+
+
+def _log_beta(a: Any, b: Any) -> Any:
+    return _of("lgamma", a) + _of("lgamma", b) - _of("lgamma", a + b)
+
+
+RULES.update(
+    logit=_logit,
+    exprel=_exprel,
+    log_expit=lambda x: -_of("softplus", -x),
+    ndtr=lambda x: 0.5 * _of("erfc", x * -math.sqrt(0.5)),
+    exp10=lambda x: 10.0**x,
+    cosm1=lambda x: -2 * np.sin(x / 2) ** 2,
+    xlogy=lambda x, y: _times_log(x, y, np.log(y)),
+    xlog1py=lambda x, y: _times_log(x, y, np.log1p(y)),
+    entr=lambda x: np.where(x < 0, -math.inf, -_times_log(x, x, np.log(x))),
+    loggamma=lambda x: np.where(x < 0, math.nan, _of("lgamma", x)),
+    rgamma=lambda x: np.where((x <= 0) & (x == np.floor(x)), 0.0, 1 / _of("gamma", x)),
+    betaln=_log_beta,
+    beta=lambda a, b: _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * np.exp(_log_beta(a, b)),
+    huber=lambda d, r: np.where(d < 0, math.inf, np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
+)
+
+
+@rule("scipy.special.softplus")
+def _softplus(x: Any) -> Any:
+    return _of("softplus", x)
+
+
+@rule("scipy.special.logsumexp")
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    x = floating(a)
+    peak = np.max(x, axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0.0)
+    total = np.log(np.sum(np.exp(x - peak), axis, keepdims=True)) + peak
+    return total if keepdims else np.squeeze(total, axis)
+
+
+@rule("scipy.special.softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    x = floating(x)
+    weights = np.exp(x - np.max(x, axis, keepdims=True))
+    return weights / np.sum(weights, axis, keepdims=True)
+
+
+@rule("scipy.special.log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    shifted = floating(x) - np.max(floating(x), axis, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@rule("scipy.signal.square")
+def _square_wave(t: Any, duty: Any = 0.5) -> Any:
+    duty = lift(duty)
+    wave = np.where(floating(t) % (2 * math.pi) < duty * 2 * math.pi, 1.0, -1.0)
+    return np.where((duty < 0) | (duty > 1), math.nan, wave)
+
+
+@rule("scipy.signal.sawtooth")
+def _sawtooth(t: Any, width: Any = 1) -> Any:
+    phase, width = floating(t) % (2 * math.pi), floating(width)
+    rising, falling = phase / (math.pi * width) - 1, (math.pi * (width + 1) - phase) / (math.pi * (1 - width))
+    return np.where((width < 0) | (width > 1), math.nan, np.where(phase < width * 2 * math.pi, rising, falling))
+
+
+@rule("scipy.linalg.block_diag")
+def _block_diag(*blocks: Any) -> Any:
+    def arranged(*parts: Any) -> Any:
+        matrices = [np.atleast_2d(part) for part in parts]
+        whole, row, column = np.zeros(np.sum([m.shape for m in matrices], 0), int), 0, 0
+        for matrix in matrices:
+            whole[row : row + matrix.shape[0], column : column + matrix.shape[1]] = matrix
+            row, column = row + matrix.shape[0], column + matrix.shape[1]
+        return whole
+
+    return mixed(arranged, *blocks)
+
+
+@rule("scipy.integrate.cumulative_trapezoid")
+def _cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, *, initial: Any = None) -> Any:
+    y = floating(y)
+    totals = np.cumsum((dx if x is None else np.diff(as_array(x))) * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
+    return totals if initial is None else np.concatenate([active().known(np.zeros((*y.shape[:-1], 1))), totals], -1)
