@@ -1,6 +1,6 @@
 //! Ways of reading inputs and attributes that several families share.
 
-use super::formulas::clamp;
+use super::formulas::{clamp, small_constant};
 use super::prelude::*;
 
 pub const TRAINING: &str = "it is in training mode, which is not supported; put the model in evaluation mode (`model.eval()`) and export again";
@@ -82,7 +82,7 @@ impl Node<'_, '_> {
 
     /// `x`, with a fault unless all of `ok` is true. What is known to fail stays a fault, as its branch may never run.
     pub(super) fn guarded(&mut self, x: Value, ok: Value, what: &str) -> Result<Value> {
-        if self.constant_value(ok).is_some_and(|ok| ok.iter().all(Scalar::bool)) {
+        if small_constant(self, ok).is_some_and(|ok| ok.iter().all(Scalar::bool)) {
             return Ok(x);
         }
         let message = self.fault(what);

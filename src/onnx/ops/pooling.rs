@@ -63,6 +63,13 @@ fn average_pool(n: &mut Node) -> Result<()> {
     for (axis, slide) in (2..).zip(padded) {
         let (length, windows) = (shape[axis] as i64, n.ty(sums).shape[axis]);
         let (low, high) = if with_pads { (-slide.before, length + slide.after) } else { (0, length) };
+        // ONNX Runtime, like PyTorch, leaves out the taps that `ceil_mode` puts past the pads. For dilated windows,
+        // ONNX's own examples count them.
+        ensure!(
+            !with_pads || slide.dilation == 1 || slide.taps_between(windows - 1, low, high) == slide.kernel,
+            "`count_include_pad` has no agreed meaning for a dilated window that `ceil_mode` puts past the pads; \
+             pad the input with a Pad node instead"
+        );
         let counts = table(n, dtype, &[windows], |window| slide.taps_between(window, low, high) as f64)?;
         let counts = along(n, counts, shape.len(), axis)?;
         divisor = n.mul(divisor, counts)?;

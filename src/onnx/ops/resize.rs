@@ -146,9 +146,10 @@ impl Method {
 
     /// Fills in what lies outside a cropped input.
     fn extrapolated(&self, b: &mut Builder, y: Value, stretch: &Stretch) -> Result<Value> {
-        let is_outside =
-            |at| (stretch.source(self.placing, at) - stretch.inside(stretch.source(self.placing, at))).abs() > 1e-9;
-        let outside = table(b, DType::Bool, &[stretch.to], |at| is_outside(at).into())?;
+        // The region is in float32, so a position on the border may miss it by a rounding error.
+        let slack = f64::from(f32::EPSILON) * stretch.from as f64;
+        let is_outside = |position: f64| (position - stretch.inside(position)).abs() > slack;
+        let outside = table(b, DType::Bool, &[stretch.to], |at| is_outside(stretch.source(self.placing, at)).into())?;
         let outside = along(b, outside, b.rank(y), stretch.axis)?;
         replaced(b, y, outside, self.outside)
     }

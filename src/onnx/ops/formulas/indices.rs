@@ -1,12 +1,12 @@
 //! Gathers and scatters by several indices, turned into ones of rows. Indices here are already checked.
 
-use super::table;
+use super::{small_constant, table};
 use crate::jit::{Binary, Builder, Combine, DType, Layout, Result, Shape, Tensor, Value};
 use crate::onnx::ensure;
 
 /// NumPy's `take`. Constant indices at even steps give a view.
 pub fn take(b: &mut Builder, data: Value, indices: Value, axis: usize) -> Result<Value> {
-    let known = b.constant_value(indices).map_or(Vec::new(), |indices| indices.ints());
+    let known = small_constant(b, indices).map_or(Vec::new(), |indices| indices.ints());
     let step = known.get(1).map_or(0, |second| second - known[0]);
     if known.is_empty() || known.windows(2).any(|pair| pair[1] - pair[0] != step) {
         return b.gather(data, indices, axis);
@@ -87,7 +87,7 @@ impl Rows {
     fn operands(&self, b: &mut Builder, data: Value) -> Result<(Value, Value)> {
         let rows = b.size(data) / self.width.max(1);
         let (mut indices, mut run) = (b.flatten(self.indices)?, 1);
-        if let Some(known) = b.constant_value(indices).filter(|known| rows > 0 && known.size() > 0) {
+        if let Some(known) = small_constant(b, indices).filter(|known| rows > 0 && known.size() > 0) {
             let known = known.ints();
             let starts = (0..known.len()).filter(|&at| at == 0 || known[at] != known[at - 1] + 1);
             run = starts.flat_map(|at| [at, known[at] as usize]).chain([known.len()]).fold(rows, common_divisor);

@@ -23,6 +23,11 @@ pub fn check_table(b: &Builder, ty: &Type) -> Result<()> {
     limits::check(ty.size(), TABLE_ELEMENTS, "elements in a table of indices or coefficients")
 }
 
+/// A constant's elements, unless it is too large to look through: a broadcast one takes no room until then.
+pub fn small_constant(b: &Builder, x: Value) -> Option<Tensor> {
+    (b.size(x) <= TABLE_ELEMENTS).then(|| b.constant_value(x)).flatten()
+}
+
 /// A constant given by a function of each element's flat position.
 pub fn table(b: &mut Builder, dtype: DType, shape: &[usize], element: impl Fn(usize) -> f64) -> Result<Value> {
     let ty = Type::new(dtype, shape);

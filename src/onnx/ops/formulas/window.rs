@@ -136,6 +136,15 @@ pub fn crop(b: &mut Builder, mut x: Value, pads: &[(i64, i64)]) -> Result<Value>
 
 /// Adds copies of the scalar `fill` before and after each axis, or crops where the number is negative.
 pub fn pad(b: &mut Builder, x: Value, pads: &[(i64, i64)], fill: Value) -> Result<Value> {
+    let axes = || b.ty(x).shape.iter().zip(pads).map(|(&length, &(before, after))| (length as i64, before, after));
+    if axes().any(|(length, before, after)| length + before.min(after) < 0) {
+        // A crop reaches past the input into the pad on the other side.
+        let shape: Option<Shape> =
+            axes().map(|(length, before, after)| (length + before + after).try_into().ok()).collect();
+        if let Some(shape) = shape {
+            return b.broadcast(fill, &shape);
+        }
+    }
     let mut x = crop(b, x, pads)?;
     let pads: Vec<_> = pads.iter().map(|&(before, after)| (before.max(0) as usize, after.max(0) as usize)).collect();
     let padded_axes = || pads.iter().enumerate().filter(|(_, pad)| **pad != (0, 0));
