@@ -14,6 +14,9 @@ pub mod interp;
 pub mod ir;
 pub mod kernels;
 pub mod math;
+pub mod opt;
+#[cfg(test)]
+mod tests;
 
 pub use builder::{Builder, Limits, Region};
 pub use codegen::{Program, Workspace};

@@ -6,7 +6,7 @@ use pyo3::types::PyTuple;
 
 use super::arrays::{coerce, to_array, type_to_pair};
 use super::program::{PyProgram, check_count};
-use crate::jit::{Function, Program, Type, ad, analysis, interp};
+use crate::jit::{Function, Program, Type, ad, analysis, interp, opt};
 
 #[pyclass(name = "Function", module = "fastsim._native", frozen, eq, hash)]
 #[derive(PartialEq, Hash)]
@@ -40,7 +40,7 @@ impl PyFunction {
     }
 
     fn optimized(&self) -> PyResult<Self> {
-        Ok(Self(Program::compile(&self.0)?.function().clone()))
+        Ok(Self(opt::optimize(&self.0)?))
     }
 
     fn jvp(&self, wrt: Vec<usize>) -> PyResult<Self> {

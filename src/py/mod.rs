@@ -15,6 +15,8 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // Off the main thread this does nothing, as Python delivers signals only there.
+    crate::jit::codegen::set_interrupt_check(|| Ok(Python::attach(|py| py.check_signals())?));
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<builder::PyBuilder>()?;
     module.add_class::<builder::PyRegion>()?;

@@ -231,7 +231,7 @@ impl Sets {
     fn gather(&mut self, data: &Known, indices: &Known, ty: &Type, size: usize) -> Vec<SetId> {
         let width = ty.size() / ty.shape[0];
         if let Known::Constant(indices) = indices {
-            return (0..size).map(|at| data.at(row(indices, at / width, ty) * width + at % width)).collect();
+            return indices.row_positions(ty).map(|at| data.at(at)).collect();
         }
         let columns = self.columns(data, width);
         (0..size).map(|at| self.union([columns[at % width], indices.at(at / width)])).collect()
@@ -241,8 +241,7 @@ impl Sets {
         let width = ty.size() / ty.shape[0];
         let mut ids = args.remove(0).into_ids(ty.size());
         if let Known::Constant(indices) = &args[0] {
-            for at in 0..indices.size() * width {
-                let to = row(indices, at / width, ty) * width + at % width;
+            for (at, to) in indices.row_positions(ty).enumerate() {
                 ids[to] = self.union([if how == Combine::Set { EMPTY } else { ids[to] }, args[1].at(at)]);
             }
             return ids;
@@ -250,8 +249,4 @@ impl Sets {
         let (decision, columns) = (self.everything(&args[..1]), self.columns(&args[1], width));
         ids.iter().enumerate().map(|(at, &id)| self.union([id, columns[at % width], decision])).collect()
     }
-}
-
-fn row(indices: &Tensor, at: usize, data: &Type) -> usize {
-    indices.get(at).int().clamp(0, data.shape[0] as i64 - 1) as usize
 }

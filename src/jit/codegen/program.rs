@@ -1,14 +1,28 @@
-use crate::jit::{Data, Fault, Function, Result, Slice, SliceMut, Tensor, Type, interp};
+//! A compiled function, and the safe ways to call it.
 
-/// A compiled function: immutable, and shared between threads.
+use smallvec::SmallVec;
+
+use super::emit::{self, Code};
+use super::plan::{self, Plan};
+use super::runtime::{Context, FINISHED, FIRST_CHECK, Workspace};
+use crate::jit::error::require;
+use crate::jit::{DType, Data, Fault, Function, Op, Result, Slice, SliceMut, Tensor, Type, opt};
+
+/// From about this cost, a call takes tens of microseconds.
+const SLOW: usize = 100_000;
+
+/// A compiled function: immutable, and shared between threads. Dropping it frees its code.
 pub struct Program {
+    code: Code,
+    /// Owns the kernels, constants and host operations whose addresses are in the code.
+    plan: Plan,
     function: Function,
     updated: usize,
     results: Vec<Type>,
+    /// Element type and size of each argument, then of each result.
+    table: Vec<(DType, usize)>,
+    slow: bool,
 }
-
-/// The memory that one call at a time works in.
-pub struct Workspace;
 
 impl Program {
     /// Optimises and compiles.
@@ -19,7 +33,22 @@ impl Program {
     /// As `compile`, but the first `updated` parameters are read from the buffers of the first
     /// `updated` results, and changed in place. Calls pass only the other parameters as arguments.
     pub fn compile_updating(function: &Function, updated: usize) -> Result<Self> {
-        Ok(Self { function: function.clone(), updated, results: function.result_types() })
+        let (params, results) = (function.param_types(), function.result_types());
+        require!(
+            params.get(..updated).is_some_and(|params| results.starts_with(params)),
+            "an updated parameter needs a result of its type"
+        );
+        let tapes = params.iter().chain(&results).any(|ty| ty.dtype == DType::Tape);
+        require!(!tapes, "a tape cannot outlive the call that made it");
+        Self::from_optimized(opt::optimize(function)?, updated)
+    }
+
+    pub(super) fn from_optimized(function: Function, updated: usize) -> Result<Self> {
+        let mut plan = plan::plan(&function, updated)?;
+        let (code, results) = (emit::compile(&mut plan)?, function.result_types());
+        let table = function.param_types()[updated..].iter().chain(&results).map(|ty| (ty.dtype, ty.size())).collect();
+        let slow = plan.cost > SLOW || function.contains(&|op| matches!(op, Op::Loop { .. }));
+        Ok(Self { code, plan, function, updated, results, table, slow })
     }
 
     /// The optimised function.
@@ -37,38 +66,64 @@ impl Program {
 
     /// Whether a call may take long enough to be worth releasing a lock for.
     pub fn is_slow(&self) -> bool {
-        false
+        self.slow
     }
 
     /// The size of a workspace, known before any is allocated.
     pub fn workspace_bytes(&self) -> usize {
-        0
+        self.plan.workspace_bytes
     }
 
+    /// The first call that uses it allocates its memory, and faults if there is too little.
     pub fn workspace(&self) -> Workspace {
-        Workspace
+        Workspace::default()
     }
 
     /// # Panics
     /// If a slice does not have its tensor's element type and size.
-    pub fn call(&self, args: &[Slice<'_>], results: &mut [SliceMut<'_>], _: &mut Workspace) -> Result<(), Fault> {
-        let slices = results[..self.updated].iter().map(SliceMut::as_slice).chain(args.iter().copied());
-        let tensor = |(slice, ty): (Slice<'_>, _)| Tensor::collect(ty, (0..slice.len()).map(|at| slice.get(at)));
-        let args: Vec<_> = slices.zip(self.function.param_types()).map(tensor).collect();
-        for (slice, tensor) in results.iter_mut().zip(interp::interpret(&self.function, &args)?) {
-            tensor.iter().enumerate().for_each(|(at, element)| slice.set(at, element));
+    #[inline]
+    pub fn call(
+        &self,
+        args: &[Slice<'_>],
+        results: &mut [SliceMut<'_>],
+        workspace: &mut Workspace,
+    ) -> Result<(), Fault> {
+        assert!(
+            results.len() == self.results.len() && args.len() + results.len() == self.table.len(),
+            "wrong number of tensors"
+        );
+        let (mut table, mut expected) = (SmallVec::<[*mut u8; 12]>::new(), self.table.iter());
+        let mut check =
+            |slice: Slice<'_>| assert_eq!(Some(&(slice.dtype(), slice.len())), expected.next(), "wrong tensor");
+        for arg in args {
+            check(*arg);
+            table.push(arg.as_ptr().cast_mut());
         }
-        Ok(())
+        for result in results {
+            check(result.as_slice());
+            table.push(result.as_mut_ptr());
+        }
+        // SAFETY: the table has been checked, and the borrows keep results apart from everything else.
+        unsafe { self.call_checked(table.as_ptr(), workspace) }
     }
 
     /// [`call`](Self::call) for a program over float64 alone. It adds a nanosecond or two.
+    #[inline]
     pub fn call_f64<const A: usize, const R: usize>(
         &self,
         args: [&[f64]; A],
         results: [&mut [f64]; R],
         workspace: &mut Workspace,
     ) -> Result<(), Fault> {
-        self.call(&args.map(Slice::F64), &mut results.map(SliceMut::F64), workspace)
+        #[repr(C)]
+        struct Table<const A: usize, const R: usize>([*const f64; A], [*mut f64; R]);
+        let sizes = args.iter().map(|arg| arg.len()).chain(results.iter().map(|result| result.len()));
+        let fits =
+            self.table.len() == A + R && sizes.zip(&self.table).all(|(size, &entry)| entry == (DType::F64, size));
+        assert!(fits && self.results.len() == R, "the slices do not match the program's tensors {:?}", self.table);
+        let table = Table(args.map(<[f64]>::as_ptr), results.map(<[f64]>::as_mut_ptr));
+        // SAFETY: as in `call`; `Table` is one run of pointers.
+        unsafe { self.call_checked((&raw const table).cast(), workspace) }
     }
 
     /// One call that allocates its own workspace and results.
@@ -81,5 +136,46 @@ impl Program {
             &mut self.workspace(),
         )?;
         Ok(self.results.iter().zip(results).map(|(ty, data)| Tensor::new(&ty.shape, data)).collect())
+    }
+
+    /// # Safety
+    /// `table` holds the address of each row-major argument, then of each result, which overlaps nothing.
+    #[inline]
+    unsafe fn call_checked(&self, table: *const *mut u8, workspace: &mut Workspace) -> Result<(), Fault> {
+        let memory = workspace.memory(self.plan.workspace_bytes)?;
+        workspace.context.tapes.clear();
+        // SAFETY: the memory is as large as planned; the rest is passed on from the caller.
+        unsafe { self.enter(memory, table, &mut workspace.context) }
+    }
+
+    /// A call by the host on behalf of a running program, whose tapes it shares.
+    ///
+    /// # Safety
+    /// As for `call_checked`.
+    pub(super) unsafe fn call_nested(&self, table: &[*mut u8], context: &mut Context) -> Result<(), Fault> {
+        let mut spare = context.spare.pop().unwrap_or_default();
+        // SAFETY: as in `call_checked`.
+        let outcome = unsafe { self.enter(spare.memory(self.plan.workspace_bytes)?, table.as_ptr(), context) };
+        context.spare.push(spare);
+        outcome
+    }
+
+    /// # Safety
+    /// As for `call_checked`, and `memory` is the start of an aligned workspace of the planned size.
+    #[inline]
+    unsafe fn enter(&self, memory: *mut u8, table: *const *mut u8, context: &mut Context) -> Result<(), Fault> {
+        // SAFETY: the code touches only the table's tensors, the workspace, and what `self.plan` owns.
+        match unsafe { (self.code.entry)(memory, table, context) } {
+            FINISHED => Ok(()),
+            status => Err(self.fault(status, context)),
+        }
+    }
+
+    #[cold]
+    fn fault(&self, status: u32, context: &mut Context) -> Fault {
+        context
+            .fault
+            .take()
+            .unwrap_or_else(|| Fault::Check(self.plan.messages[(status - FIRST_CHECK) as usize].clone()))
     }
 }

@@ -42,8 +42,8 @@ pub fn evaluate(op: &Op, args: &[Tensor], ty: &Type) -> Tensor {
             each(&|at| (0..k).map(|j| term(at, j)).reduce(|a, b| combine(Binary::Add, a, b)).unwrap_or(Scalar::Int(0)))
         }
         Op::Solve => solve(&args[0], &args[1]),
-        Op::Gather => Tensor::collect(ty, row_positions(&args[0], &args[1]).map(|at| args[0].get(at))),
-        Op::Scatter(how) => update(&args[0], row_positions(&args[0], &args[1]), &args[2], *how),
+        Op::Gather => Tensor::collect(ty, args[1].row_positions(args[0].ty()).map(|at| args[0].get(at))),
+        Op::Scatter(how) => update(&args[0], args[1].row_positions(args[0].ty()), &args[2], *how),
         _ => unreachable!("`{op}` needs the interpreter's state"),
     }
 }
@@ -55,14 +55,6 @@ fn combine(op: Binary, a: Scalar, b: Scalar) -> Scalar {
 /// The length of an axis, and the number of elements in each of its steps.
 fn around(x: &Tensor, axis: usize) -> (usize, usize) {
     (x.shape()[axis], x.shape()[axis + 1..].iter().product())
-}
-
-fn row_positions<'a>(data: &Tensor, indices: &'a Tensor) -> impl Iterator<Item = usize> + use<'a> {
-    let (rows, width) = around(data, 0);
-    indices
-        .iter()
-        .map(move |index| index.int().clamp(0, rows as i64 - 1) as usize * width)
-        .flat_map(move |at| at..at + width)
 }
 
 fn update(base: &Tensor, positions: impl Iterator<Item = usize>, updates: &Tensor, how: Combine) -> Tensor {

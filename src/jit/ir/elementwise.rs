@@ -121,6 +121,12 @@ impl Unary {
         ]
     };
 
+    /// Whether it takes a function call rather than an instruction or two.
+    pub fn is_costly(self) -> bool {
+        use Unary::*;
+        !matches!(self, Neg | Abs | Sign | Not | Floor | Ceil | Round | Trunc | Sqrt | Relu)
+    }
+
     pub fn accepts(self, dtype: DType) -> bool {
         match self {
             Self::Neg | Self::Abs | Self::Sign => dtype.is_number(),

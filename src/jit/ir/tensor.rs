@@ -174,6 +174,12 @@ impl Tensor {
         self.iter().map(Scalar::int).collect()
     }
 
+    /// Taking this tensor as indices of rows of `data`: the position of each element of each row.
+    pub fn row_positions(&self, data: &Type) -> impl Iterator<Item = usize> + use<'_> {
+        let (last, width) = (data.shape[0] as i64 - 1, data.shape[1..].iter().product::<usize>());
+        self.iter().map(move |index| index.int().clamp(0, last) as usize * width).flat_map(move |at| at..at + width)
+    }
+
     pub fn converted(&self, dtype: DType) -> Self {
         let ty = Type { dtype, shape: self.ty.shape.clone() };
         if dtype == self.dtype() || (dtype.is_float() && self.data.dtype() == DType::F32) {

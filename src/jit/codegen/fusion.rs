@@ -1,0 +1,81 @@
+//! Groups a matrix product with the sum and the activation that follow it, for one kernel call.
+
+use rustc_hash::FxHashMap;
+
+use crate::jit::{Binary, Elementwise, Function, Inst, Op, Unary, Value, Values};
+
+/// One unit of planning.
+pub struct Node<'a> {
+    pub kind: Kind<'a>,
+    pub args: Values,
+    pub results: Values,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind<'a> {
+    Plain(&'a Op),
+    /// `(a, b)` or `(a, b, addend)`.
+    Product {
+        scaled: bool,
+        activation: Option<Unary>,
+    },
+    /// `(a, b, base)`: the product is added to the run of `base` that starts at `offset`.
+    ProductInto {
+        scaled: bool,
+        offset: usize,
+    },
+}
+
+/// The function's instructions in order, with each group where its last member was.
+pub fn nodes(function: &Function) -> Vec<Node<'_>> {
+    let uses = function.use_counts();
+    let mut nodes: Vec<Option<Node<'_>>> = Vec::new();
+    // Products that can still take in their only user, by the value that they give.
+    let mut open: FxHashMap<Value, usize> = FxHashMap::default();
+    for inst in function.insts() {
+        let extended = inst.args.iter().enumerate().find_map(|(position, arg)| {
+            let at = *open.get(arg)?;
+            Some((at, extend(function, nodes[at].as_ref()?, inst, position)?))
+        });
+        let node = match (extended, &inst.op) {
+            (Some((at, node)), _) => {
+                nodes[at] = None;
+                node
+            }
+            (None, op) => {
+                let kind = if let Op::MatMul { scaled } = *op {
+                    Kind::Product { scaled, activation: None }
+                } else {
+                    Kind::Plain(op)
+                };
+                Node { kind, args: inst.args.clone(), results: inst.results.clone() }
+            }
+        };
+        if matches!(node.kind, Kind::Product { activation: None, .. }) && uses[node.results[0].index()] == 1 {
+            open.insert(node.results[0], nodes.len());
+        }
+        nodes.push(Some(node));
+    }
+    nodes.into_iter().flatten().collect()
+}
+
+/// The product with its user taken in, if a kernel can do both.
+fn extend<'a>(function: &Function, product: &Node<'a>, user: &Inst, position: usize) -> Option<Node<'a>> {
+    let Kind::Product { scaled, .. } = product.kind else { return None };
+    let (ty, mut args) = (function.ty(product.results[0]), product.args.clone());
+    let bare = args.len() == 2;
+    let kind = match &user.op {
+        Op::View(layout) if layout.is_contiguous() && layout.size() == ty.size() => product.kind,
+        Op::Map(Elementwise::Binary(Binary::Add | Binary::Accumulate)) if bare => {
+            args.push(user.args[1 - position]);
+            product.kind
+        }
+        Op::Map(Elementwise::Unary(op)) if ty.dtype.is_float() => Kind::Product { scaled, activation: Some(*op) },
+        Op::Spread(layout) if bare && position == 1 && layout.is_contiguous() => {
+            args.push(user.args[0]);
+            Kind::ProductInto { scaled, offset: layout.offset }
+        }
+        _ => return None,
+    };
+    Some(Node { kind, args, results: user.results.clone() })
+}

@@ -1,0 +1,148 @@
+//! Plans branches, loops and calls of the host.
+
+use super::places::{Destination, Place};
+use super::{Input, Planner};
+use crate::jit::codegen::fusion::{self, Kind, Node};
+use crate::jit::codegen::host::HostOperation;
+use crate::jit::codegen::memory::Buffer;
+use crate::jit::codegen::steps::{Operand, Step};
+use crate::jit::{DType, Function, Op, Result, Scalar, Type, Value};
+
+/// What a call of the host is charged, since its work is unknown.
+const HOST_COST: usize = 200;
+
+/// The operand whose buffer a result can keep, because it is an update of that operand.
+pub fn updated_operand(function: &Function, node: &Node<'_>, position: usize) -> Option<Value> {
+    match node.kind {
+        Kind::ProductInto { .. } => Some(node.args[2]),
+        Kind::Plain(Op::Spread(_) | Op::Scatter(_) | Op::Guard(_)) => Some(node.args[0]),
+        Kind::Plain(Op::View(layout)) => {
+            (layout.is_contiguous() && layout.size() == function.ty(node.args[0]).size()).then_some(node.args[0])
+        }
+        Kind::Plain(Op::Loop { .. }) => Some(node.args[2 + position]),
+        Kind::Plain(Op::If { branches, .. }) => updated_param(branches, position).map(|param| node.args[1 + param]),
+        _ => None,
+    }
+}
+
+/// The parameter that a result of either branch is an update of.
+fn updated_param(branches: &[Function; 2], position: usize) -> Option<usize> {
+    if branches[0].ty(branches[0].results()[position]).rank() == 0 {
+        return None;
+    }
+    branches.iter().find_map(|branch| {
+        let mut value = branch.results()[position];
+        for node in fusion::nodes(branch).iter().rev() {
+            if let Some(position) = node.results.iter().position(|&result| result == value) {
+                value = updated_operand(branch, node, position)?;
+            }
+        }
+        Some(value.index())
+    })
+}
+
+impl Planner {
+    /// Plans a body as steps of its own, which hold one use of each argument's buffer.
+    fn body(&mut self, function: &Function, args: Vec<Place>, destinations: &[Destination]) -> Result<Vec<Step>> {
+        args.iter().for_each(|place| self.retain(place));
+        let outer = std::mem::take(&mut self.plan.steps);
+        self.function(function, args, destinations)?;
+        Ok(std::mem::replace(&mut self.plan.steps, outer))
+    }
+
+    /// Makes a buffer's one use a pin, so that a body finds it free to write but it is not given away.
+    fn reserve(&mut self, buffer: Buffer) -> Destination {
+        self.memory.pin(buffer);
+        self.memory.release(buffer);
+        Destination::Buffer(buffer)
+    }
+
+    /// The places of a region's results, with the pins turned back into uses.
+    fn claim<'a>(&mut self, destinations: &[Destination], types: impl IntoIterator<Item = &'a Type>) -> Vec<Place> {
+        let places: Vec<_> = destinations.iter().zip(types).map(|(destination, ty)| destination.place(ty)).collect();
+        for buffer in places.iter().filter_map(Place::buffer) {
+            self.memory.retain(buffer);
+            self.memory.unpin(buffer);
+        }
+        places
+    }
+
+    pub(super) fn branch(
+        &mut self,
+        branches: &[Function; 2],
+        inputs: &[Input],
+        targets: &[Option<Buffer>],
+    ) -> Result<Vec<Place>> {
+        let (condition, operands, types) = (self.scalar(&inputs[0], 0), &inputs[1..], branches[0].result_types());
+        let mut buffers = Vec::new();
+        for (position, ty) in types.iter().enumerate() {
+            let updated = updated_param(branches, position).map(|param| operands[param].clone());
+            buffers.push((ty.rank() > 0).then(|| self.output(ty, targets[position], updated.as_slice())));
+        }
+        let destination = |(buffer, ty): (_, &Type)| match buffer {
+            Some(buffer) => self.reserve(buffer),
+            None => Destination::Reg(self.reg(ty.dtype)),
+        };
+        let destinations: Vec<_> = buffers.into_iter().zip(&types).map(destination).collect();
+        // Each branch in turn becomes the user of the operands, so each may update a dying one in place.
+        let lent: Vec<_> = operands.iter().filter_map(|operand| operand.place.buffer()).collect();
+        lent.iter().for_each(|&buffer| _ = self.reserve(buffer));
+        let args: Vec<_> = operands.iter().map(|operand| operand.place.clone()).collect();
+        let branches =
+            [self.body(&branches[0], args.clone(), &destinations)?, self.body(&branches[1], args, &destinations)?];
+        self.push(Step::If { condition, branches });
+        let results = self.claim(&destinations, &types);
+        lent.into_iter().for_each(|buffer| self.memory.unpin(buffer));
+        Ok(results)
+    }
+
+    pub(super) fn repeat(
+        &mut self,
+        body: &Function,
+        inputs: &[Input],
+        targets: &[Option<Buffer>],
+    ) -> Result<Vec<Place>> {
+        let trips = self.scalar(&inputs[0], 0);
+        // The flag to go on is carried like the values after it.
+        let (carried, captured) = inputs[1..].split_at(body.results().len());
+        let own = |(input, target): (&Input, _)| match input.ty.rank() {
+            0 => {
+                let initial = self.scalar(input, 0);
+                Destination::Reg(self.copied(input.ty.dtype, initial))
+            }
+            _ => Destination::Buffer(self.owned(input, target)),
+        };
+        let destinations: Vec<_> =
+            carried.iter().zip([None].into_iter().chain(targets.iter().copied())).map(own).collect();
+        self.release_temporaries();
+        for (input, destination) in carried.iter().zip(&destinations) {
+            self.release(&input.place);
+            if let Destination::Buffer(buffer) = *destination {
+                self.reserve(buffer);
+            }
+        }
+        let Destination::Reg(go) = destinations[0] else { unreachable!("the flag is a scalar") };
+        let counter = self.copied(DType::I64, Operand::Constant(DType::I64, Scalar::Int(0)));
+        let changing =
+            destinations.iter().zip(carried).skip(1).map(|(destination, input)| destination.place(&input.ty));
+        let args =
+            [Place::reg(counter)].into_iter().chain(changing).chain(captured.iter().map(|input| input.place.clone()));
+        let before = self.plan.cost;
+        let body = self.body(body, args.collect(), &destinations)?;
+        self.push(Step::Loop { counter, trips, go, body, cost: self.plan.cost - before + 1 });
+        captured.iter().for_each(|input| self.release(&input.place));
+        Ok(self.claim(&destinations[1..], carried[1..].iter().map(|input| &input.ty)))
+    }
+
+    pub(super) fn host(&mut self, op: &Op, inputs: &[Input], types: &[&Type]) -> Result<Vec<Place>> {
+        let mut pointers: Vec<_> = inputs.iter().map(|input| self.contiguous(input)).collect();
+        let outputs: Vec<_> = types.iter().map(|ty| self.memory.allocate(ty.bytes())).collect();
+        pointers.extend(outputs.iter().map(|&buffer| self.memory.address(buffer)));
+        let table = self.temporary(pointers.len() * size_of::<usize>());
+        self.push(Step::Host { operation: self.plan.operations.len(), table, pointers });
+        self.plan.cost += HOST_COST;
+        let args = inputs.iter().map(|input| input.ty.clone()).collect();
+        self.plan.operations.push(HostOperation::new(op, args, types.iter().map(|&ty| ty.clone()).collect())?);
+        Ok(outputs.into_iter().zip(types).map(|(buffer, ty)| Place::whole(buffer, &ty.shape)).collect())
+    }
+}

@@ -1,0 +1,174 @@
+//! Splitting small tensors into scalars, which live in registers and simplify one by one.
+
+use crate::jit::{
+    Binary, Builder, Combine, Compare, DType, Elementwise, Inst, Op, Reduction, Result, Shape, Type, Value, Values,
+    kernels,
+};
+
+/// The most elements that a split tensor has.
+const SMALL: usize = 16;
+/// Up to this many, scalar arithmetic beats a kernel call even on a kernel's result.
+const TINY: usize = 8;
+/// From this many, one vector call of a function such as `sin` beats the scalar calls.
+const VECTOR_CALL: usize = 2;
+/// The most multiplications in a split product.
+const SMALL_PRODUCT: usize = 48;
+
+pub fn emit(b: &mut Builder, op: &Op, args: &[Value]) -> Result<Values> {
+    if let (Op::Guard(_), &[x, ok]) = (op, args) {
+        let ok = all(b, ok)?;
+        return b.emit_many(op.clone(), &[x, ok]);
+    }
+    let whole = b.emit_many(op.clone(), args)?;
+    // What the builder made of it decides: it may be a constant, a view or another operation by now.
+    let Some(inst) =
+        whole.first().and_then(|&result| b.definition(result)).filter(|inst| inst.results == whole).cloned()
+    else {
+        return Ok(whole);
+    };
+    let ty = b.ty(whole[0]).clone();
+    if !is_worth_splitting(b, &inst, &ty) {
+        return Ok(whole);
+    }
+    let scalars = elements(b, &inst, &ty)?;
+    b.emit_many(Op::Pack(ty.shape), &scalars)
+}
+
+/// The conjunction of a tensor of booleans, as a scalar.
+fn all(b: &mut Builder, flags: Value) -> Result<Value> {
+    if b.size(flags) <= SMALL {
+        let yes = b.bool(true);
+        return scalars(b, flags)?.into_iter().try_fold(yes, |all, flag| b.binary(Binary::And, all, flag));
+    }
+    let least = b.convert(flags, DType::I64).and_then(|numbers| b.reduce_all(Reduction::Min, numbers))?;
+    b.compare_with(Compare::Gt, least, 0.0)
+}
+
+/// The instruction that computes a value's elements, looking through views.
+fn producer(b: &Builder, value: Value) -> Option<&Inst> {
+    b.definition(value)
+        .and_then(|inst| if matches!(inst.op, Op::View(_)) { producer(b, inst.args[0]) } else { Some(inst) })
+}
+
+/// Whether the elements are scalars already, and would have to be stored for a kernel.
+fn is_scattered(b: &Builder, value: Value) -> bool {
+    producer(b, value).is_some_and(|inst| matches!(inst.op, Op::Pack(_)))
+}
+
+/// Whether the value is a product, or a product plus something: a kernel can apply the next operation too.
+fn ends_a_product(b: &Builder, value: Value, after_sum: bool) -> bool {
+    producer(b, value).is_some_and(|inst| match inst.op {
+        Op::MatMul { .. } => b.size(inst.results[0]) == b.size(value),
+        Op::Map(Elementwise::Binary(Binary::Add | Binary::Accumulate)) => {
+            after_sum && inst.args.iter().any(|&arg| ends_a_product(b, arg, false))
+        }
+        _ => false,
+    })
+}
+
+fn is_worth_splitting(b: &Builder, inst: &Inst, ty: &Type) -> bool {
+    let (size, args) = (ty.size(), &inst.args);
+    let scattered = || args.iter().any(|&arg| is_scattered(b, arg));
+    match inst.op {
+        _ if size > SMALL || size == 0 => false,
+        Op::Map(_) if ty.rank() == 0 => false,
+        Op::Map(Elementwise::Unary(op))
+            if size >= VECTOR_CALL && ends_a_product(b, args[0], true) && kernels::is_vectorized(op) =>
+        {
+            false
+        }
+        Op::Map(Elementwise::Unary(op)) if op.is_costly() => size < VECTOR_CALL || !kernels::is_vectorized(op),
+        Op::Map(Elementwise::Binary(Binary::Add | Binary::Accumulate))
+            if args.iter().any(|&arg| ends_a_product(b, arg, false)) =>
+        {
+            scattered()
+        }
+        Op::Map(_) | Op::Spread(_) => b.size(args[args.len() - 1]) <= SMALL && (size <= TINY || scattered()),
+        Op::Concat { .. } => true,
+        Op::Reduce { .. } | Op::CumSum { .. } => b.size(args[0]) <= TINY || (b.size(args[0]) <= SMALL && scattered()),
+        Op::MatMul { .. } => {
+            let depth = b.ty(args[0]).shape[ty.rank() - 1];
+            let layer = size > TINY && args.iter().any(|&arg| b.is_constant(arg));
+            size * depth <= SMALL_PRODUCT && (depth <= TINY || scattered()) && !layer
+        }
+        Op::Gather => b.is_constant(args[1]),
+        Op::Scatter(_) => b.is_constant(args[1]) && b.size(args[2]) <= SMALL,
+        _ => false,
+    }
+}
+
+fn scalars(b: &mut Builder, x: Value) -> Result<Vec<Value>> {
+    (0..b.size(x)).map(|at| b.element(x, at)).collect()
+}
+
+fn fold(b: &mut Builder, op: Binary, terms: &[Value]) -> Result<Value> {
+    terms[1..].iter().try_fold(terms[0], |total, &term| b.binary(op, total, term))
+}
+
+fn elements(b: &mut Builder, inst: &Inst, ty: &Type) -> Result<Vec<Value>> {
+    let (args, each) = (&inst.args, 0..ty.size());
+    match &inst.op {
+        Op::Map(_) => each
+            .map(|at| {
+                let operands = args.iter().map(|&arg| b.element(arg, at)).collect::<Result<Values>>()?;
+                b.emit(inst.op.clone(), &operands)
+            })
+            .collect(),
+        Op::Concat { axis } => {
+            let outer: usize = ty.shape[..*axis].iter().product();
+            let parts = args.iter().map(|&part| scalars(b, part)).collect::<Result<Vec<_>>>()?;
+            let row = |row| parts.iter().flat_map(move |part| part.chunks(part.len() / outer).nth(row).unwrap_or(&[]));
+            Ok((0..outer).flat_map(row).copied().collect())
+        }
+        Op::Reduce { kind, axis } => {
+            let lines = b.move_axis(args[0], *axis, ty.rank()).and_then(|moved| scalars(b, moved))?;
+            lines.chunks(lines.len() / ty.size()).map(|line| fold(b, kind.binary(), line)).collect()
+        }
+        Op::CumSum { axis, reverse } => running_sums(b, args[0], &ty.shape, *axis, *reverse),
+        Op::MatMul { scaled } => {
+            let (m, n, k) = (ty.shape[ty.rank() - 2], ty.shape[ty.rank() - 1], b.ty(args[0]).shape[ty.rank() - 1]);
+            let (left, right) = (scalars(b, args[0])?, scalars(b, args[1])?);
+            let times = if *scaled && ty.dtype.is_float() { Binary::Scale } else { Binary::Mul };
+            each.map(|at| {
+                let term = |j| b.binary(times, left[at / n * k + j], right[(at / n / m * k + j) * n + at % n]);
+                (0..k).map(term).collect::<Result<Vec<_>>>().and_then(|terms| fold(b, Binary::Accumulate, &terms))
+            })
+            .collect()
+        }
+        Op::Spread(layout) => update(b, args[0], layout.positions(), args[1], Combine::With(Reduction::Sum)),
+        Op::Gather => row_positions(b, args[0], args[1]).into_iter().map(|at| b.element(args[0], at)).collect(),
+        Op::Scatter(how) => update(b, args[0], row_positions(b, args[0], args[1]), args[2], *how),
+        op => unreachable!("`{op}` is never split"),
+    }
+}
+
+fn running_sums(b: &mut Builder, x: Value, shape: &Shape, axis: usize, reverse: bool) -> Result<Vec<Value>> {
+    let (inner, mut sums) = (shape[axis + 1..].iter().product::<usize>(), scalars(b, x)?);
+    let last = sums.len() - 1;
+    for count in (0..=last).filter(|count| count / inner % shape[axis] > 0) {
+        let (at, before) = if reverse { (last - count, last - count + inner) } else { (count, count - inner) };
+        sums[at] = b.binary(Binary::Accumulate, sums[before], sums[at])?;
+    }
+    Ok(sums)
+}
+
+fn row_positions(b: &Builder, data: Value, indices: Value) -> Vec<usize> {
+    b.constant_value(indices).map_or_else(Vec::new, |indices| indices.row_positions(b.ty(data)).collect())
+}
+
+fn update(
+    b: &mut Builder,
+    base: Value,
+    positions: impl IntoIterator<Item = usize>,
+    updates: Value,
+    how: Combine,
+) -> Result<Vec<Value>> {
+    let mut elements = scalars(b, base)?;
+    for (at, new) in positions.into_iter().zip(scalars(b, updates)?) {
+        elements[at] = match how {
+            Combine::Set => new,
+            Combine::With(kind) => b.binary(kind.binary(), elements[at], new)?,
+        };
+    }
+    Ok(elements)
+}
