@@ -1,9 +1,20 @@
 """Compiles physics written in NumPy and networks stored as ONNX into one native, differentiable simulation."""
 
-from ._errors import ModelError, SimulationError, TraceError
+from ._diagram.connection import Connection
+from ._diagram.ports import Carrier, Vector
+from ._diagram.subsystem import Interface, Subsystem
+from ._errors import ModelError, SimulationError, StopSimulation, TraceError
+from ._simulation import Simulation
 from ._trace import Parameter, TensorArray, callback, clip, cond, grad, jacobian, jit, scan, vmap, where_, while_loop
 
 __all__ = [
+    "Simulation",
+    "Connection",
+    "Subsystem",
+    "Interface",
+    "Carrier",
+    "Vector",
+    "StopSimulation",
     "ModelError",
     "SimulationError",
     "TraceError",

@@ -19,3 +19,9 @@ class SimulationError(RuntimeError):
     """Something failed while compiled code was running."""
 
     __module__ = "fastsim"
+
+
+class StopSimulation(Exception):
+    """Raise it from an action or a block's function to end the run at once. The run returns normally."""
+
+    __module__ = "fastsim"

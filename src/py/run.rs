@@ -106,6 +106,8 @@ pub fn outcome(result: Result<Pause, Stop>) -> PyResult<Outcome> {
 struct Polling<'a> {
     recorder: &'a mut Recorder,
     stop: &'a AtomicBool,
+    /// No step starts at or after this time.
+    pause_at: f64,
     deadline: Duration,
     began: Instant,
     last_look: Duration,
@@ -127,9 +129,9 @@ impl Polling<'_> {
 
 impl Observer for Polling<'_> {
     #[inline]
-    fn proceed(&mut self, _: &State) -> bool {
+    fn proceed(&mut self, state: &State) -> bool {
         self.countdown -= 1;
-        !self.stop.load(Ordering::Relaxed) && (self.countdown > 0 || self.has_time())
+        !self.stop.load(Ordering::Relaxed) && state.time < self.pause_at && (self.countdown > 0 || self.has_time())
     }
 
     fn event(&mut self, trigger: usize, time: f64) {
@@ -161,13 +163,19 @@ impl PyRun {
         }
     }
 
-    fn copy_in(&self, py: Python<'_>, state: &mut State, parameters: bool) -> PyResult<()> {
-        let State { time, continuous, discrete, parameters: slots } = state;
-        let ours: [&mut [f64]; 4] = [std::slice::from_mut(time), continuous, discrete, slots];
-        for (ours, theirs) in ours.into_iter().zip(&self.shared).take(3 + usize::from(parameters)) {
-            ours.copy_from_slice(theirs.bind(py).try_readonly()?.as_slice()?);
+    /// Says whether anything differed.
+    fn copy_in(&self, py: Python<'_>, state: &mut State) -> PyResult<bool> {
+        let State { time, continuous, discrete, parameters } = state;
+        let mut changed = false;
+        for (ours, theirs) in
+            [std::slice::from_mut(time), continuous, discrete, parameters].into_iter().zip(&self.shared)
+        {
+            let theirs = theirs.bind(py).try_readonly()?;
+            let theirs = theirs.as_slice()?;
+            changed = changed || ours.iter().zip(theirs).any(|(a, b)| a.to_bits() != b.to_bits());
+            ours.copy_from_slice(theirs);
         }
-        Ok(())
+        Ok(changed)
     }
 
     fn copy_out(&self, py: Python<'_>, state: &State) -> PyResult<()> {
@@ -187,7 +195,8 @@ impl PyRun {
         let (run, recorder) = &mut *self.lock()?;
         let deadline = Duration::try_from_secs_f64(seconds).unwrap_or_default();
         let (stop, began, last_look) = (&self.stop, Instant::now(), Duration::ZERO);
-        let mut polling = Polling { recorder, stop, deadline, began, last_look, stride: 1, countdown: 2 };
+        let mut polling =
+            Polling { recorder, stop, pause_at: f64::INFINITY, deadline, began, last_look, stride: 1, countdown: 2 };
         let result = py.detach(|| work(run, &mut polling));
         self.copy_out(py, &run.state)?;
         Ok(result)
@@ -229,10 +238,11 @@ impl PyRun {
         Ok(())
     }
 
-    fn load(&self, py: Python<'_>, parameters: bool) -> PyResult<()> {
+    fn load(&self, py: Python<'_>, changed: bool) -> PyResult<()> {
         let run = &mut self.lock()?.0;
-        self.copy_in(py, &mut run.state, parameters)?;
-        run.touch();
+        if self.copy_in(py, &mut run.state)? || changed {
+            run.touch();
+        }
         Ok(())
     }
 
@@ -246,7 +256,7 @@ impl PyRun {
         Ok(())
     }
 
-    fn take_over(&self, old: &Self, triggers: Vec<(usize, usize)>, stage: usize) -> PyResult<()> {
+    fn take_over(&self, old: &Self, triggers: Vec<(usize, usize, bool)>, stage: usize) -> PyResult<()> {
         self.lock()?.0.take_over(&old.lock()?.0, &triggers, stage);
         Ok(())
     }
@@ -255,8 +265,11 @@ impl PyRun {
         self.stop.store(stop, Ordering::Relaxed);
     }
 
-    fn advance(&self, py: Python<'_>, end: f64, seconds: f64) -> PyResult<Outcome> {
-        outcome(self.drive(py, seconds, |run, polling| run.advance(end, polling))?)
+    fn advance(&self, py: Python<'_>, end: f64, seconds: f64, pause_at: f64) -> PyResult<Outcome> {
+        outcome(self.drive(py, seconds, |run, polling| {
+            polling.pause_at = pause_at;
+            run.advance(end, polling)
+        })?)
     }
 
     fn attempt(&self, py: Python<'_>, end: f64) -> PyResult<(Outcome, bool, f64, f64)> {
@@ -305,6 +318,11 @@ impl PyRun {
     #[getter]
     fn is_adaptive(&self) -> PyResult<bool> {
         Ok(self.lock()?.0.stepper.is_adaptive())
+    }
+
+    #[getter]
+    fn stage(&self) -> PyResult<usize> {
+        Ok(self.lock()?.0.next_stage())
     }
 
     #[getter]

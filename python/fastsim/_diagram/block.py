@@ -1,27 +1,235 @@
 """The base class of all blocks."""
 
+import inspect
 from collections.abc import Mapping
-from typing import Any
+from types import MethodType
+from typing import Any, ClassVar
 
-from .protocol import Definition
+import numpy as np
+
+from .cell import Cell, Element, defining_names, refuse_tracing
+from .numeric import Numbers, flat_numbers
+from .ports import PortReference, Ports
+from .protocol import Now, Updates, Value
 from .recording import Recording
+from .registers import Engine, Register
 
 
-class Block(Definition):
-    """A part of a diagram, with numbered input and output ports that each carry one number."""
+class _OnClassOrInstance:
+    """A method whose first argument is the instance if it is called on one, and otherwise the class."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, instance: Any, cls: type) -> Any:
+        return MethodType(self._method, cls if instance is None else instance)
+
+
+class _Default:
+    """A computed attribute that a subclass or an instance may replace with its own."""
+
+    def __init__(self, getter: Any) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, block: Any, cls: type) -> Any:
+        return self if block is None else self._getter(block)
+
+
+class Block(Element):
+    """A part of a diagram, with numbered input and output ports that each carry one number.
+
+    Index a block to name ports for a `Connection`. Its constructor's arguments can be assigned at any time.
+
+    A subclass written for PathSim may define `update`, `sample`, `reset` and `__len__`, which run in Python,
+    and set `events`, `op_alg`, `op_dyn` and `initial_value`.
+    """
 
     # Port name to an index, a range of indices or a Carrier. An instance may have its own.
     input_port_labels: Mapping[str, Any] | None = None
     output_port_labels: Mapping[str, Any] | None = None
+    port_parameters: ClassVar[tuple[str, ...]] = ()
+    linearizable: ClassVar[bool] = True
+    op_alg: Any = None
+    op_dyn: Any = None
+    events: list[Any]
+
+    _switches: ClassVar[tuple[str, ...]] = ("_on", "_given")
+    _also_defining = ("initial_value", "op_alg", "op_dyn", "events")
+    # What the user assigned to inputs, which counts where they are not wired.
+    _given: Any = None
+    _recording: Recording
 
     def __init__(self) -> None:
-        self._recording = Recording()
+        pass
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        vars(self).update(_recording=Recording(), events=[])
+
+    def __getitem__(self, key: Any) -> PortReference:
+        return PortReference(self, key)
+
+    # Without this, iteration would index for ever.
+    __iter__: Any = None
+
+    @property
+    def _input_cell(self) -> Cell:
+        """The cell whose inputs are this block's."""
+        return self._cell
+
+    @_Default
+    def u(self) -> Ports:
+        """Index it to name input ports."""
+        return Ports(self, "input")
+
+    @_Default
+    def y(self) -> Ports:
+        """Index it to name output ports."""
+        return Ports(self, "output")
+
+    @property
+    def inputs(self) -> Register:
+        """The present values at the input ports."""
+        return Register(self, "input")
+
+    @inputs.setter
+    def inputs(self, register: Any) -> None:
+        self.inputs.resize(len(register))
+
+    @property
+    def outputs(self) -> Register:
+        """The present values at the output ports."""
+        return Register(self, "output")
+
+    @outputs.setter
+    def outputs(self, register: Any) -> None:
+        self.outputs.resize(len(register))
+
+    @_Default
+    def engine(self) -> Engine | None:
+        """Gets and sets the continuous state. None if the block has none."""
+        return Engine(self) if self._cell.has("x") else None
+
+    @property
+    def state(self) -> Any:
+        """The continuous state as a vector, or None. It can be assigned."""
+        return self._cell.get("x") if self._cell.has("x") else None
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._cell.set("x", value)
+
+    @_Default
+    def size(self) -> tuple[int, int]:
+        """The numbers of blocks and of continuous states."""
+        state = self.state
+        return 1, 0 if state is None else len(state)
+
+    @_Default
+    def shape(self) -> tuple[int, int]:
+        """The numbers of input and output ports."""
+        return len(self.inputs), len(self.outputs)
 
     def get_all(self) -> tuple[Any, Any, Any]:
         """Copies of the inputs and outputs, and the continuous state."""
-        raise NotImplementedError
+        state = self.state
+        return self.inputs.to_array(), self.outputs.to_array(), [] if state is None else state
+
+    def __call__(self) -> tuple[Any, Any, Any]:
+        return self.get_all()
+
+    def __len__(self) -> int:
+        """1 if an output follows an input without delay, else 0. A subclass with `update` overrides it to say so."""
+        from .parts import has_feedthrough
+
+        refuse_tracing("asks a block for its length")
+        return int(bool(self._on) and (type(self).update is not Block.update or has_feedthrough(self)))
+
+    @_OnClassOrInstance
+    def info(self: Any) -> dict[str, Any]:
+        """The name, description, port labels and constructor defaults of a class or an instance."""
+        cls = self if isinstance(self, type) else type(self)
+        arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+        return {
+            "type": cls.__name__,
+            "description": cls.__doc__,
+            "input_port_labels": self.input_port_labels,
+            "output_port_labels": self.output_port_labels,
+            "port_parameters": self.port_parameters,
+            "parameters": {
+                one.name: {"default": None if one.default is one.empty else one.default} for one in arguments
+            },
+            "icon": None,
+        }
+
+    def set(self, **values: Any) -> None:
+        """Assigns several constructor arguments, which only have to be valid together."""
+        refuse_tracing(f"calls {type(self).__name__}.set")
+        attributes = vars(self)
+        for name in values.keys() - (attributes.keys() & defining_names(type(self))):
+            raise TypeError(f"{type(self).__name__} has no parameter named {name!r}")
+        old = {name: attributes[name] for name in values}
+        attributes.update(values)
+        try:
+            self._check()
+        except Exception:
+            attributes.update(old)
+            raise
+        for name, value in values.items():
+            setattr(self, name, value)
+
+    def on(self) -> None:
+        """Undoes `off`."""
+        self._switch(True)
+
+    def off(self) -> None:
+        """Resets the block and stops it, with its events. Its outputs are zero until `on`."""
+        self._switch(False)
+        self.reset()
 
     def reset(self) -> None:
         """Returns to the initial state and forgets what was recorded."""
+        refuse_tracing(f"resets {type(self).__name__}")
+        cell = self._cell
         self._recording.clear()
         self._restart()
+        cell.restart()
+        cell.ports["input"].fill(0.0)
+        cell.ports["output"].fill(0.0)
+        if self._given is not None:
+            self._given = np.zeros_like(self._given)
+        for event in self.events:
+            event.reset()
+
+    def update(self, t: float) -> None:
+        """Computes the outputs from the inputs. A subclass that overrides it runs in Python, at every evaluation."""
+        s = Numbers(self, t, type(self).__name__)
+        outputs = self._outputs(s, [name for name in ("y", "x") if self._cell.has(name)])
+        if outputs is not None:
+            self.outputs.update_from_array(flat_numbers(outputs, type(self).__name__))
+
+    def sample(self, t: float, dt: float) -> None:
+        """A subclass that overrides it is called at the start of a run and after each accepted step."""
+
+    def plot(self, *args: Any, **kwargs: Any) -> Any:
+        """Draws what the block has recorded, if it records."""
+
+    def _outputs(self, s: Now, states: Any) -> Value:
+        """PathSim's operators, where a subclass sets them, take the place of the definition."""
+        if self.op_alg is not None:
+            args = (s.x if "x" in states else None, s.u, s.t) if hasattr(self.op_alg, "jac_x") else (s.u,)
+            return s.call(self.op_alg._func, *args)
+        outputs = self._output(s)
+        if outputs is not None:
+            return outputs
+        return s.y if "y" in states else s.x if "x" in states else None
+
+    def _rates(self, s: Now) -> Value:
+        return self._rate(s) if self.op_dyn is None else s.call(self.op_dyn._func, s.x, s.u, s.t)
+
+    def _start(self, width: int) -> Updates:
+        initial_value = getattr(self, "initial_value", None)
+        return {} if initial_value is None else {"x": initial_value}
+
+    def _rate(self, s: Now) -> Value:
+        raise TypeError(f"{type(self).__name__} has an initial_value, so it needs an op_dyn to give its derivative")

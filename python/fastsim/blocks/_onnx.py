@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
@@ -71,6 +71,12 @@ class ONNXFunction(_native.FastCall, Block):
 
     _fastsim_opaque = True
     _tunable = ("_key",)
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
+        # The native base does not pass this call on to Block.
+        block = super().__new__(cls)
+        block._prepare()
+        return block
 
     def __init__(
         self,

@@ -118,6 +118,11 @@ impl Run {
         self.last_step
     }
 
+    /// The first stage that has not run in the current round.
+    pub fn next_stage(&self) -> usize {
+        self.instant.stage.unwrap_or(0)
+    }
+
     /// Forgets the past, for a state that does not follow from the last one.
     pub fn forget(&mut self) {
         self.has_stepped = false;
@@ -133,7 +138,7 @@ impl Run {
         (self.first_step, self.last_step) = (dt, dt);
         self.stepper.begin(self.state.time);
         self.instant.needs_sample = true;
-        self.instant.rounds = 0;
+        self.instant.rounds = self.instant.rounds.min(1);
         self.touch();
     }
 
@@ -144,16 +149,16 @@ impl Run {
         self.instant.changed_externally = true;
     }
 
-    /// Carries on where a run of an earlier version of the diagram paused. `triggers` gives the new number of each
-    /// old trigger, and `stage` is the first stage still to run if a round is under way.
-    pub fn take_over(&mut self, old: &Self, triggers: &[(usize, usize)], stage: usize) {
+    /// Carries on where a run of an earlier version of the diagram paused. `triggers` gives the old and the new
+    /// number of each trigger and whether it may still fire, and `stage` is the first stage still to run in this round.
+    pub fn take_over(&mut self, old: &Self, triggers: &[(usize, usize, bool)], stage: usize) {
         self.stepper = old.stepper.clone();
         self.stepper.set_ode(self.system.ode.clone());
         (self.has_stepped, self.last_step, self.first_step) = (old.has_stepped, old.last_step, old.first_step);
         (self.last_crossing, self.close_crossings) = (old.last_crossing, old.close_crossings);
         self.instant = Instant { stage: old.instant.stage.map(|_| stage), ..old.instant };
-        for &(from, to) in triggers {
-            (self.fired[to], self.ticked[to]) = (old.fired[from], old.ticked[from]);
+        for &(from, to, waiting) in triggers {
+            (self.fired[to], self.ticked[to]) = (if waiting { old.fired[from] } else { 0.0 }, old.ticked[from]);
         }
         self.touch();
     }
@@ -207,6 +212,10 @@ impl Run {
             cause = cause.or(clock.map(Cause::Clock));
         }
         self.last_step = time - start;
+        if self.instant.rounds > 0 {
+            self.instant.rounds = 0;
+            self.ticked.fill(false);
+        }
         self.has_stepped = false;
         self.instant.needs_sample = true;
         observer.step(start, &self.state, cause, &self.stepper);
@@ -250,14 +259,10 @@ impl Run {
                 return Ok(None);
             }
             observer.sample(&self.state, &self.ticked)?;
-            self.instant.needs_sample = false;
-            if self.instant.rounds > 0 {
-                self.instant.rounds = 0;
-                self.ticked.fill(false);
-            }
-            if !std::mem::replace(&mut self.has_stepped, true) && self.stepped.is_some() {
+            if self.stepped.is_some() && !self.has_stepped {
                 self.run_stepped(observer)?;
             }
+            (self.instant.needs_sample, self.has_stepped) = (false, true);
             if self.system.pauses_at_samples {
                 return Ok(Some(Pause::Sample));
             }
@@ -324,19 +329,20 @@ impl Run {
 
     fn run_stages(&mut self, observer: &mut impl Observer) -> Result<Option<usize>, Stop> {
         while let Some(index) = self.instant.stage.filter(|&index| index < self.stages.len()) {
-            self.instant.stage = Some(index + 1);
             let stage = &self.system.stages[index];
             let mut fired = stage.triggers.iter().filter(|&&trigger| self.fired[trigger] != 0.0).peekable();
-            if fired.peek().is_none() {
-                continue;
+            let runs = fired.peek().is_some();
+            if runs {
+                self.stepper.restart();
+                apply(&mut self.stages[index], &mut self.state, &self.fired, observer)?;
             }
-            if stage.external {
+            if runs && stage.external {
                 self.instant.changed_externally = true;
                 fired.for_each(|&trigger| observer.event(trigger, self.state.time));
             }
-            self.stepper.restart();
-            apply(&mut self.stages[index], &mut self.state, &self.fired, observer)?;
-            if stage.pauses {
+            // Only now, so that a stage which fails runs again if the run goes on.
+            self.instant.stage = Some(index + 1);
+            if runs && stage.pauses {
                 return Ok(Some(index));
             }
         }

@@ -1,0 +1,106 @@
+"""Python that compiled code calls: callables that cannot be traced, and `update` of subclasses written for PathSim."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .cell import Array, Cell
+from .numeric import check_width, flat_numbers
+from .registers import padded
+
+
+class PythonCallback(NamedTuple):
+    """A callable that was not compiled."""
+
+    owner: str
+    """The block or event that it belongs to."""
+    function: str
+    reason: str
+    impure: bool
+    """Whether it may have side effects, or read more than its arguments."""
+
+    def __str__(self) -> str:
+        return f"{self.owner} runs {self.function} in Python: {self.reason}"
+
+
+class Retry(BaseException):
+    """A callback has learned something that the diagram must be compiled again for. Users' handlers let it pass."""
+
+
+class Callback:
+    """Its arguments are followed by the time and both states if `sees_diagram`."""
+
+    def __init__(self, cell: Cell, name: str, width: int, sees_diagram: bool) -> None:
+        self.cell, self.name, self.width, self.sees_diagram = cell, name, width, sees_diagram
+
+    def weakly(self) -> Callable[..., Sequence[Array]]:
+        """What native code holds. The garbage collector cannot see that reference, so it must keep nothing alive."""
+        reference = weakref.ref(self)
+
+        def call(*arrays: Array) -> Sequence[Array]:
+            callback = reference()
+            if callback is None:
+                raise RuntimeError("the diagram that this function was compiled for no longer exists")
+            return [callback._call(arrays)]
+
+        return call
+
+    def _call(self, arrays: Sequence[Array]) -> Array:
+        session = self.cell.session
+        if session is None:
+            return self._compute(arrays)
+        outer = session.enter_callback(self.cell, arrays[-3:] if self.sees_diagram else None)
+        try:
+            return self._compute(arrays[:-3] if self.sees_diagram else arrays)
+        finally:
+            session.leave_callback(outer)
+
+    def _compute(self, arrays: Sequence[Array]) -> Array:
+        raise NotImplementedError
+
+
+class FunctionCallback(Callback):
+    """A user's callable. Unless the width of its result is given, it is learned under `key` at the first call."""
+
+    function: Callable[..., Any]
+    key: Any = None
+    # Positions at which it gets None.
+    absent: Sequence[int] = ()
+
+    def _compute(self, arrays: Sequence[Array]) -> Array:
+        args: list[Any] = [array if array.ndim else array[()] for array in arrays]
+        for position in self.absent:
+            args.insert(position, None)
+        values = flat_numbers(self.function(*args), self.name)
+        if self.key is not None and self.key not in self.cell.learned and values.size:
+            self.cell.learned[self.key] = values.size
+            if values.size != self.width:
+                self.cell.invalidate()
+                if self.cell.session is None or not self.cell.session.probing:
+                    raise Retry
+                return padded(values, self.width)[: self.width]
+        check_width(values.size, self.width, self.name)
+        return values
+
+
+class UpdateCallback(Callback):
+    """A block's `update`, given the time, its states and, if it has feedthrough, its inputs."""
+
+    states: Sequence[str] = ()
+
+    def _compute(self, arrays: Sequence[Array]) -> Array:
+        cell = self.cell
+        for name, array in zip(self.states, arrays[1:], strict=False):
+            cell.values[name][...] = array
+        has_inputs = len(arrays) > 1 + len(self.states)
+        if has_inputs:
+            cell.ports["input"] = arrays[-1]
+        if not cell.busy:
+            cell.busy = ("input", "output") if has_inputs else ("output",)
+            try:
+                cell.owner.update(float(arrays[0]))
+            finally:
+                cell.busy = ()
+        return np.array(padded(cell.ports["output"], self.width)[: self.width])

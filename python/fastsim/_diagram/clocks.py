@@ -1,0 +1,72 @@
+"""When clocks tick, as functions of the time. No count is kept, so a clock can change or restart at any time."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from .._native import Function
+from .._trace import Trace
+from .cell import Array, numbers_of
+from .protocol import At, Clock, Value
+
+# As `SAME_INSTANT` in src/sim/run.
+SAME_INSTANT = 64 * float(np.finfo(float).eps)
+_TINY = 1e-300
+
+
+def fields(clock: Clock) -> list[Value]:
+    if isinstance(clock, At):
+        return [clock.times]
+    return [clock.period, clock.start, np.inf if clock.end is None else clock.end]
+
+
+def check_clock(clock: Clock, owner: str) -> list[Array]:
+    """The clock's present fields, or a ValueError."""
+    try:
+        values = [np.asarray(numbers_of(field), float).reshape(-1) for field in fields(clock)]
+    except (TypeError, ValueError):
+        raise ValueError(f"{owner}: times must be numbers, not {fields(clock)}") from None
+    if any(np.isnan(value).any() for value in values):
+        raise ValueError(f"{owner}: a time or period is NaN")
+    if not isinstance(clock, At):
+        if any(value.size != 1 for value in values):
+            raise ValueError(f"{owner}: a period, its start and its end must each be one number")
+        if not (0 < values[0][0] < np.inf and values[1][0] > -np.inf):
+            raise ValueError(f"{owner}: the period must be positive and finite, but is {values[0][0]}")
+    return values
+
+
+def _after(t: Value, last: Value) -> Value:
+    """The time after which the next tick lies, given the time of the last."""
+    rounding = SAME_INSTANT * abs(t)
+    return np.where(abs(last - t) <= rounding, t + rounding, t - rounding - _TINY)
+
+
+def _next_periodic(after: Value, period: Value, start: Value, end: Value) -> Value:
+    count = np.maximum(np.floor((after - start) / period) + 1, 0.0)
+    # The quotient is rounded, so the count may be one out.
+    count = count + (start + count * period <= after) - ((count > 0) & (start + (count - 1) * period > after))
+    tick = start + count * period
+    return np.where(tick <= end + SAME_INSTANT * abs(tick), tick, np.inf)
+
+
+@cache
+def next_tick(sizes: Sequence[int]) -> Function:
+    """`(t, time of the last tick, *fields, no slots)` to the next tick, and whether the period can be resolved."""
+    with Trace() as trace:
+        t, last = trace.input(()), trace.input(())
+        if len(sizes) == 1:
+            times = trace.input((sizes[0],))
+            later = np.where(times > _after(t, last), times, np.inf)
+            return trace.finish([np.min(later) if sizes[0] else np.inf, True])
+        period, start, end = trace.input(()), trace.input(()), trace.input(())
+        return trace.finish([_next_periodic(_after(t, last), period, start, end), period > 2 * SAME_INSTANT * abs(t)])
+
+
+@cache
+def inside_piece() -> Function:
+    """`(t, the next edge, no slots)` to a time well between them."""
+    with Trace() as trace:
+        t, edge = trace.input(()), trace.input(())
+        return trace.finish([t + np.minimum(0.5 * (edge - t), 1 + abs(t))])

@@ -1,0 +1,73 @@
+"""Wires."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .block import Block
+from .cell import Element, refuse_tracing
+from .ports import PortReference, Ports
+
+
+def _reference(end: Any) -> PortReference:
+    if isinstance(end, Block):
+        return PortReference(end)
+    if not isinstance(end, PortReference):
+        hint = "; index it, as in block.u[0]" if isinstance(end, Ports) else ""
+        raise TypeError(f"a Connection joins blocks or their ports, such as block[0], not {end!r}{hint}")
+    return end
+
+
+class Connection(Element):
+    """Carries the values at some outputs of one block to the same number of inputs of each target.
+
+    A bare block stands for its port 0 alone. Name more with `block[:3]`, `block[0, 2]` or `block["name"]`.
+    """
+
+    _switches: ClassVar[tuple[str, ...]] = ("_on", "_held")
+    _also_defining = ("targets",)
+
+    def __init__(self, source: Block | PortReference, *targets: Block | PortReference) -> None:
+        self.source = _reference(source)
+        self.targets = [_reference(target) for target in targets]
+        self._held = np.zeros(len(self))
+        self._check()
+
+    def _check(self) -> None:
+        for target in self.targets:
+            width = len(target._resolve("input"))
+            if width != len(self):
+                raise ValueError(
+                    f"the source {self.source} has {len(self)} port(s) but the target {target} has {width}; "
+                    "a bare block stands for its port 0 alone"
+                )
+
+    def __len__(self) -> int:
+        """The number of channels."""
+        return len(self.source._resolve("output"))
+
+    def __contains__(self, block: object) -> bool:
+        return any(block is end for end in self.get_blocks())
+
+    def __repr__(self) -> str:
+        return f"Connection({', '.join(map(repr, [self.source, *self.targets]))})"
+
+    def get_blocks(self) -> list[Block]:
+        """The blocks that it joins, each once."""
+        return list({id(end.block): end.block for end in [self.source, *self.targets]}.values())
+
+    def on(self) -> None:
+        """Undoes `off`."""
+        self._switch(True)
+
+    def off(self) -> None:
+        """Leaves the targets at the values that they have now, until `on`."""
+        refuse_tracing("switches a Connection off")
+        session = self._cell.session
+        if self._on and session is not None and session.has_run:
+            outputs = self.source.block.outputs.to_array()
+            self._held = outputs[self.source._resolve("output")]
+        self._switch(False)
+
+    def _restart(self) -> None:
+        self._held = np.zeros(len(self))

@@ -1,0 +1,85 @@
+"""Deep copies in which functions refer to the copied blocks. `copy.deepcopy` alone leaves functions as they are."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from .._trace import Parameter
+from .cell import Element
+from .flatten import Diagram
+from .subsystem import Container
+
+if TYPE_CHECKING:
+    from .._simulation import Simulation
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _captured(value: Any) -> Iterator[Any]:
+    """What a function or a plain container refers to."""
+    if isinstance(value, list | tuple | dict):
+        yield from value.values() if isinstance(value, dict) else value
+    elif isinstance(value, FunctionType) and not value.__module__.startswith(("fastsim.", "numpy", "scipy")):
+        yield from (value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys())
+        yield from (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):
+                yield cell.cell_contents
+
+
+def _reaching(roots: list[Any], owned: set[int]) -> dict[int, Any]:
+    """The functions and containers, among those that the roots lead to, from which one of `owned` can be reached."""
+    seen: dict[int, Any] = {}
+    holders: dict[int, list[int]] = {}
+    while roots:
+        value = roots.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            for inner in _captured(value):
+                if isinstance(inner, list | tuple | dict | FunctionType | Element | Container | Parameter):
+                    holders.setdefault(id(inner), []).append(id(value))
+                    roots.append(inner)
+    found, pending = {}, list(owned)
+    while pending:
+        for holder in holders.pop(pending.pop(), ()):
+            found[holder] = seen[holder]
+            pending.append(holder)
+    return found
+
+
+def copy_with_functions(simulation: "Simulation", memo: dict[int, Any]) -> "Simulation":
+    """A function that refers to the simulation or its parts is copied too. All else that it captures stays shared."""
+    elements = [cell.owner for cell in Diagram(simulation).names]
+    roots = [value for element in elements for value in vars(element).values() if isinstance(value, FunctionType)]
+    owned = {id(simulation), *map(id, elements)}
+    reaching = _reaching(roots, owned)
+    functions = [value for value in reaching.values() if isinstance(value, FunctionType)]
+    for function in functions:
+        closure = function.__closure__ and tuple(CellType() for _ in function.__closure__)
+        memo[id(function)] = FunctionType(
+            function.__code__, dict(function.__globals__), function.__name__, None, closure
+        )
+    duplicate = memo[id(simulation)] = type(simulation).__new__(type(simulation))
+    duplicate.__setstate__(copy.deepcopy(simulation.__getstate__(), memo))
+
+    def counterpart(value: Any) -> Any:
+        is_copied = id(value) in reaching or id(value) in owned or isinstance(value, Parameter) and id(value) in memo
+        return copy.deepcopy(value, memo) if is_copied else value
+
+    for function in functions:
+        _fill(memo[id(function)], function, counterpart)
+    return duplicate
+
+
+def _fill(new: FunctionType, old: FunctionType, counterpart: Any) -> None:
+    for name in _names(old.__code__) & old.__globals__.keys():
+        new.__globals__[name] = counterpart(old.__globals__[name])
+    new.__defaults__ = old.__defaults__ and tuple(map(counterpart, old.__defaults__))
+    new.__kwdefaults__ = {name: counterpart(value) for name, value in (old.__kwdefaults__ or {}).items()}
+    for cell, source in zip(new.__closure__ or (), old.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            cell.cell_contents = counterpart(source.cell_contents)

@@ -1,0 +1,114 @@
+"""A diagram without its subsystems: every block, and the source of every input."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..events import Event
+from .block import Block
+from .cell import Cell
+from .connection import Connection
+from .ports import labelled_width
+from .subsystem import Container, Interface, Subsystem
+
+
+class Wire(NamedTuple):
+    source: Cell
+    port: int
+    connection: Connection
+    channel: int
+
+
+class PlacedEvent(NamedTuple):
+    event: Event
+    # The block whose event it is, which switches it off with itself.
+    block: Block | None
+
+
+def containers_in(root: Container) -> Iterator[tuple[Container, str]]:
+    """The root and all subsystems, each with its path."""
+    pending, seen = [(root, "")], set()
+    while pending:
+        container, path = pending.pop()
+        if id(container) not in seen:
+            seen.add(id(container))
+            yield container, path
+            inner = [(block, f"{path}blocks[{k}].") for k, block in enumerate(container.blocks) if _nests(block)]
+            pending.extend(reversed(inner))  # type: ignore[arg-type]
+
+
+def _nests(block: Block) -> bool:
+    return isinstance(block, Subsystem)
+
+
+class Diagram:
+    """A subsystem's edge stays as two blocks that pass their inputs on: its Interface inwards, and itself outwards."""
+
+    def __init__(self, root: Container) -> None:
+        self.blocks: list[Block] = []
+        self.connections: list[Connection] = []
+        self.events: list[PlacedEvent] = []
+        self.names: dict[Cell, str] = {}
+        self.containers = [container for container, _ in containers_in(root)]
+        self._add_container(root, "")
+        for block in self.blocks:
+            if not _nests(block):
+                self._add_events(block.events, block, f"{self.names[block._cell]}: ")
+        # By block and input port.
+        self.wires: dict[Cell, dict[int, Wire]] = {block._cell: {} for block in self.blocks}
+        # One more than the highest wired output port.
+        self.wired_outputs = dict.fromkeys(self.wires, 0)
+        self.missing: list[str] = []
+        for connection in self.connections:
+            self._wire(connection)
+
+    def _name(self, element: Any, place: str) -> None:
+        if element._cell in self.names:
+            raise ValueError(f"{self.names[element._cell]} is in the diagram a second time, as {place}")
+        self.names[element._cell] = f"{type(element).__name__} ({place})"
+
+    def _add_container(self, container: Container, path: str) -> None:
+        self._add_events(container.events, container if isinstance(container, Subsystem) else None, path)
+        for k, connection in enumerate(container.connections):
+            self._name(connection, f"{path}connections[{k}]")
+            self.connections.append(connection)
+        for k, block in enumerate(container.blocks):
+            if not isinstance(block, Block) or isinstance(block, Interface):
+                raise TypeError(f"{path}blocks[{k}] is {block!r}, but must be a block other than an Interface")
+            self._name(block, f"{path}blocks[{k}]")
+            self.blocks.append(block)
+            if isinstance(block, Subsystem):
+                self._name(block.interface, f"{path}blocks[{k}].interface")
+                self.blocks.append(block.interface)
+                self._add_container(block, f"{path}blocks[{k}].")
+
+    def _add_events(self, events: list[Event], block: Block | None, path: str) -> None:
+        for k, event in enumerate(events):
+            if not isinstance(event, Event):
+                raise TypeError(f"{path}events[{k}] is {event!r}, but must be one of fastsim's events")
+            self._name(event, f"{path}events[{k}]")
+            self.events.append(PlacedEvent(event, block))
+
+    def _wire(self, connection: Connection) -> None:
+        absent = [block for block in connection.get_blocks() if block._cell not in self.wires]
+        if absent:
+            name = self.names[connection._cell]
+            self.missing.append(f"{name} joins a {type(absent[0]).__name__} that is not in the list of blocks; add it")
+            return
+        source, ports = connection.source.block._cell, connection.source._resolve("output")
+        self.wired_outputs[source] = max(self.wired_outputs[source], max(ports) + 1)
+        for target in connection.targets:
+            wires = self.wires[target.block._input_cell]
+            for channel, (port, input_port) in enumerate(zip(ports, target._resolve("input"), strict=True)):
+                if input_port in wires:
+                    drivers = " and ".join(self.names[cell] for cell in (wires[input_port].source, source))
+                    raise ValueError(
+                        f"input {input_port} of {self.names[target.block._cell]} has two drivers, {drivers}; "
+                        "add them with an Adder, or use another port"
+                    )
+                wires[input_port] = Wire(source, port, connection, channel)
+
+    def input_count(self, block: Block) -> int:
+        """The width of the inputs that this block's functions see."""
+        cell = block._cell
+        labelled = labelled_width(block._input_cell.owner, "input")
+        return max(max(self.wires[cell], default=0) + 1, labelled, len(cell.ports["input"]))

@@ -1,0 +1,253 @@
+"""One whole-diagram function under construction. Values are the builder's integers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import TypeAlias
+
+import numpy as np
+
+from .._native import Builder, Function
+from .cell import Cell, Symbol
+from .layout import CONTINUOUS, DISCRETE, PARAMETERS, Layout
+from .reader import Piece
+from .wiring import Loop, Port, Step, Unit, Wiring
+
+# A vector and a position in it. None stands for zero.
+Element: TypeAlias = tuple[int, int] | None
+
+
+class Frame:
+    """Computes signals on demand, once each until something that they depend on is written."""
+
+    def __init__(self, layout: Layout, wiring: Wiring, root_options: tuple[float, int], *, cause: int | None) -> None:
+        """With a `cause` of that size it is a jump, and otherwise a function that only reads."""
+        self.layout, self.wiring, self._root_options = layout, wiring, root_options
+        b = self.b = Builder()
+        self.time = b.param(("float64", ())) if cause is None else -1
+        states = [b.param(("float64", (size,))) for size in layout.sizes[:PARAMETERS]]
+        if cause is not None:
+            self.time = b.param(("float64", ()))
+        self.vectors = [*states, b.param(("float64", (layout.sizes[PARAMETERS],)))]
+        self.cause = -1 if cause is None else b.param(("float64", (cause,)))
+        self.written: dict[Symbol, int] = {}
+        # The solutions of equations, by the state that keeps their first guess.
+        self.solutions: dict[Symbol, int] = {}
+        # Inputs that are fed with these elements in place of their wires.
+        self.cuts: dict[Port, Element] = {}
+        self._rows: list[tuple[int, int]] = []
+        self._outputs: dict[Cell, list[Element]] = {}
+        self._computed: dict[Unit, None] = {}
+        # For each open branch, the units computed and the earlier values of the symbols written inside it.
+        self._journals: list[tuple[list[Unit], dict[Symbol, int | None]]] = []
+
+    def number(self, value: float) -> int:
+        return self.b.scalar("float64", value)
+
+    def zeros(self, shape: Sequence[int]) -> int:
+        return self.b.broadcast(self.number(0.0), shape)
+
+    def run(self, vector: int, start: int, size: int) -> int:
+        return self.b.view(vector, start, (size,), (1,))
+
+    def element(self, vector: int, at: int) -> int:
+        return self.b.view(vector, at, (), ())
+
+    def joined(self, values: Iterable[int]) -> int:
+        """Values of any shapes, flattened into one vector."""
+        parts = [self.b.reshape(value, (int(np.prod(self.b.type_of(value)[1])),)) for value in values]
+        return self.b.concat(parts, 0) if parts else self.b.constant(np.zeros(0))
+
+    def is_positive(self, value: int) -> int:
+        return self.b.map("gt", value, self.number(0.0))
+
+    def is_on(self, cells: Iterable[Cell]) -> int:
+        on = self.b.scalar("bool", 1.0)
+        for cell in cells:
+            on = self.b.map("and", on, self.is_positive(self.read(Symbol("tunable", cell, "_on"))))
+        return on
+
+    # States and parameters
+
+    def read(self, symbol: Symbol) -> int:
+        kind, cell, _ = symbol
+        if kind in ("state", "tunable"):
+            if symbol in self.written:
+                return self.written[symbol]
+            vector, start, size, shape = self.layout.places[symbol]
+            return self.b.reshape(self.run(self.vectors[vector], start, size), shape)
+        if kind == "input":
+            return self._inputs(cell)
+        if kind == "output":
+            return self._gather(self._outputs.get(cell) or [None] * self.wiring.parts[cell].output_count)
+        if kind == "step":
+            return self.element(self.cause, 0)
+        return self.time if kind == "time" else self._whole(CONTINUOUS if kind == "continuous" else DISCRETE)
+
+    def write(self, symbol: Symbol, value: int) -> None:
+        if self._journals:
+            self._journals[-1][1].setdefault(symbol, self.written.get(symbol))
+        self.written[symbol] = value
+        outdated = [symbol.cell] if self._computed else []
+        while outdated:
+            for unit in self.wiring.readers.get(outdated.pop(), ()):
+                if self._computed.pop(unit, 0) is None:
+                    outdated.extend(unit.cells)
+
+    def write_row(self, symbol: Symbol, index: int, row: int) -> None:
+        """Changes one row of a large state in place. Only the function's result has it."""
+        place = self.layout.places[symbol]
+        first = self.b.map("mul", index, self.b.scalar("int64", place.shape[1]))
+        self._rows.append((self.b.map("add", first, self.b.constant(place.start + np.arange(place.shape[1]))), row))
+
+    def _whole(self, vector: int, rows: Sequence[tuple[int, int]] = ()) -> int:
+        places = self.layout.places
+        changed = [(places[symbol], value) for symbol, value in self.written.items() if places[symbol].vector == vector]
+        if changed:
+            indices = np.concatenate([np.arange(place.start, place.start + place.size) for place, _ in changed])
+            rows = [(self.b.constant(indices), self.joined(value for _, value in changed)), *rows]
+        if not rows:
+            return self.vectors[vector]
+        at, values = (self.b.concat(parts, 0) for parts in zip(*rows, strict=True))
+        return self.b.scatter("set", self.vectors[vector], at, values)
+
+    def finish_jump(self) -> Function:
+        return self.b.finish([self._whole(CONTINUOUS), self._whole(DISCRETE, self._rows)])
+
+    # Pieces
+
+    def _inline(self, piece: Piece) -> list[int]:
+        types = piece.function.param_types if None in piece.reads else []
+        args = [self.read(symbol) if symbol else self.zeros(types[k][1]) for k, symbol in enumerate(piece.reads)]
+        slots = [(self.layout.slot_places[slot.identity], at.stop - at.start) for slot, at in piece.slots]
+        args.append(self.joined(self.run(self.vectors[PARAMETERS], *slot) for slot in slots))
+        return self.b.inline(piece.function, args)
+
+    def _gated(self, piece: Piece, gates: Sequence[Cell]) -> list[int]:
+        if not gates:
+            return self._inline(piece)
+        on, results = self.is_on(gates), piece.function.result_types
+        self.b.enter(reusing=True)
+        if_on = self.b.leave(self._inline(piece))
+        self.b.enter(reusing=True)
+        plain = [
+            self.b.convert(self.zeros(shape), dtype) for dtype, shape in results[: len(results) - len(piece.writes)]
+        ]
+        return self.b.branch(on, if_on, self.b.leave([*plain, *map(self.read, piece.writes)]))
+
+    def apply(self, piece: Piece, gates: Sequence[Cell] = ()) -> tuple[list[int], dict[Symbol, int]]:
+        """Its results and its writes. Unless all `gates` are on, those are zeros and the present values."""
+        self.compute(self.wiring.sources(piece))
+        return _split(piece, self._gated(piece, gates))
+
+    def when(self, condition: int, body: Callable[[], None]) -> None:
+        """Does the writes of `body` only if the condition holds."""
+        self._journals.append(([], {}))
+        self.b.enter(reusing=True)
+        body()
+        units, earlier = self._journals.pop()
+        if_true = self.b.leave([self.written[symbol] for symbol in earlier])
+        for unit in units:
+            self._computed.pop(unit, None)
+        for symbol, value in earlier.items():
+            del self.written[symbol]
+            if value is not None:
+                self.written[symbol] = value
+        self.b.enter(reusing=True)
+        if_false = self.b.leave([self.read(symbol) for symbol in earlier])
+        for symbol, value in zip(earlier, self.b.branch(condition, if_true, if_false) if earlier else (), strict=True):
+            self.write(symbol, value)
+
+    # Signals
+
+    def signal(self, cell: Cell, side: str) -> int:
+        self.compute([cell] if side == "output" else [wire.source for wire in self.wiring.diagram.wires[cell].values()])
+        return self.read(Symbol(side, cell))
+
+    def compute(self, cells: Iterable[Cell]) -> None:
+        """Makes the outputs of these blocks available."""
+        needed: set[Unit] = set()
+        pending = [self.wiring.units[cell] for cell in cells]
+        while pending:
+            unit = pending.pop()
+            if unit not in needed and unit not in self._computed:
+                needed.add(unit)
+                pending.extend(unit.needs)
+        for unit in sorted(needed, key=lambda unit: unit.rank):
+            self._outputs.update((cell, [None] * self.wiring.parts[cell].output_count) for cell in unit.cells)
+            for step in unit.plan:
+                self._solve(step) if isinstance(step, Loop) else self._take(step)
+            self._computed[unit] = None
+            if self._journals:
+                self._journals[-1][0].append(unit)
+
+    def _evaluate(self, cell: Cell) -> int:
+        piece = self.wiring.parts[cell].output
+        assert piece is not None
+        (outputs,), solutions = _split(piece, self._gated(piece, [cell] * cell.switchable))
+        self.solutions.update(solutions)
+        return outputs
+
+    def _take(self, step: Step) -> None:
+        outputs, known = self._evaluate(step.cell), self._outputs[step.cell]
+        for port in range(len(known)) if step.ports is None else step.ports:
+            known[port] = outputs, port
+
+    def _assume(self, loop: Loop, values: int) -> None:
+        for at, (cell, port) in enumerate((cell, port) for cell, ports in loop.torn for port in ports or ()):
+            self._outputs[cell][port] = values, at
+        for step in loop.steps:
+            self._take(step)
+
+    def _solve(self, loop: Loop) -> None:
+        b, guess = self.b, self.read(loop.guess)
+        b.enter(reusing=True)
+        assumed = b.param(("float64", (loop.size,)))
+        self._assume(loop, assumed)
+        outputs = [(self._evaluate(cell), ports or ()) for cell, ports in loop.torn]
+        computed = self._gather([(vector, port) for vector, ports in outputs for port in ports])
+        residual = b.leave([b.map("sub", computed, assumed)])
+        for cell, ports in loop.steps:
+            for port in ports or ():
+                self._outputs[cell][port] = None
+        names = ", ".join(self.wiring.diagram.names[step.cell] for step in [*loop.torn, *loop.steps][:6])
+        tolerance, iterations = self._root_options
+        failure = f"no solution was found for the algebraic loop through {names}; check its gains, or break it"
+        solution = b.root(
+            guess, residual, failure=failure, tolerance=tolerance, max_iterations=iterations, fixed_point=True
+        )
+        self.solutions[loop.guess] = solution
+        self._assume(loop, solution)
+        # These may solve equations of their own, whose solutions must not be those from inside the residual.
+        for cell, _ in loop.torn:
+            self._evaluate(cell)
+
+    def _inputs(self, cell: Cell) -> int:
+        given = Symbol("tunable", cell, "_given")
+        elements: list[Element] = [None] * cell.input_count
+        if given in self.layout.places:
+            values = self.read(given)
+            elements[: self.layout.places[given].size] = [(values, k) for k in range(self.layout.places[given].size)]
+        for port, (source, source_port, connection, channel) in self.wiring.diagram.wires[cell].items():
+            elements[port] = self._outputs[source][source_port]
+            if connection._cell.switchable:
+                held = self.run(self.read(Symbol("tunable", connection._cell, "_held")), channel, 1)
+                elements[port] = (
+                    self.b.map("select", self.is_on([connection._cell]), self._gather([elements[port]]), held),
+                    0,
+                )
+        if self.cuts:
+            elements = [self.cuts.get((cell, port), element) for port, element in enumerate(elements)]
+        return self._gather(elements)
+
+    def _gather(self, elements: Sequence[Element]) -> int:
+        parts = []
+        for key, group in groupby(enumerate(elements), lambda item: item[1] and (item[1][0], item[1][1] - item[0])):
+            positions = [position for position, _ in group]
+            size = len(positions)
+            parts.append(self.run(key[0], key[1] + positions[0], size) if key else self.zeros((size,)))
+        return parts[0] if len(parts) == 1 else self.b.concat(parts, 0)
+
+
+def _split(piece: Piece, results: list[int]) -> tuple[list[int], dict[Symbol, int]]:
+    count = len(results) - len(piece.writes)
+    return results[:count], dict(zip(piece.writes, results[count:], strict=True))

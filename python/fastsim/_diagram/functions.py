@@ -1,0 +1,205 @@
+"""The whole-diagram functions. `src/sim/run/system.rs` gives their signatures."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from .. import _native
+from .._native import Builder, Function
+from ..events import Event
+from .actions import Action, Schedule
+from .cell import Array, Cell, Symbol
+from .clocks import inside_piece, next_tick
+from .frame import Frame
+from .layout import PARAMETERS, Layout, clock_symbol
+from .parts import Compiler, Part, Timer
+from .wiring import Port, Wiring
+
+
+def _gates(cell: Cell) -> list[Cell]:
+    return [cell] * cell.switchable
+
+
+class Functions:
+    def __init__(self, compiler: Compiler) -> None:
+        diagram = self.diagram = compiler.diagram
+        cells = [block._cell for block in diagram.blocks] + [event._cell for event, _ in diagram.events]
+        self.parts = {cell: compiler.part(cell) for cell in cells}
+        for cell, wired in diagram.wired_outputs.items():
+            if wired > self.parts[cell].output_count:
+                raise ValueError(
+                    f"output {wired - 1} of {diagram.names[cell]} is connected, "
+                    f"but the block gives {self.parts[cell].output_count} value(s)"
+                )
+        self.wiring = Wiring(diagram, self.parts)
+        self.schedule = Schedule(diagram, self.parts, self.wiring)
+        self.layout = Layout(compiler, self.wiring, self.schedule)
+        self._root_options = compiler.tolerance, compiler.iterations
+
+    def _frame(self, cause: int | None = None) -> Frame:
+        return Frame(self.layout, self.wiring, self._root_options, cause=cause)
+
+    def system(self, *, guards_are_cheap: bool, pauses_at_samples: bool) -> _native.System:
+        schedule, parts = self.schedule, self.parts.values()
+        guards = [member for guard in schedule.guards for member in guard.members]
+        return _native.System(
+            self.rate(),
+            clocks=self._clocks() if schedule.clocks else None,
+            guard_values=self._guards() if guards else None,
+            guards=[(self.parts[cell].directions[k], not isinstance(cell.owner, Event)) for cell, k in guards],
+            scans_steps=guards_are_cheap,
+            settle=self._settle(),
+            stages=[self._stage(actions) for actions in schedule.stages],
+            stepped=self._stepped(),
+            stepped_changes_values=any(part.stepped or part.push for part in parts),
+            pauses_at_samples=pauses_at_samples,
+        )
+
+    # Functions of (t, continuous, discrete, parameters)
+
+    def _rates(self, frame: Frame) -> int:
+        return frame.joined(
+            frame.apply(part.rate, _gates(cell))[0][0] for cell, part in self.parts.items() if part.rate
+        )
+
+    def rate(self) -> Function:
+        frame = self._frame()
+        return frame.b.finish([self._rates(frame)])
+
+    def inputs(self, block: object) -> Function:
+        """The inputs of one block, such as a Scope."""
+        frame = self._frame()
+        return frame.b.finish([frame.signal(block._input_cell, "input")])  # type: ignore[attr-defined]
+
+    def signals(self) -> tuple[Function, dict[tuple[Cell, str], slice]]:
+        """All inputs and outputs as one vector, and the place of each block's."""
+        frame, places, at = self._frame(), {}, 0
+        self._choose_pieces(frame)
+        frame.compute(self.diagram.wires)
+        for cell in self.diagram.wires:
+            for side, size in [("input", cell.input_count), ("output", self.parts[cell].output_count)]:
+                places[cell, side], at = slice(at, at + size), at + size
+        return frame.b.finish([frame.joined(frame.read(Symbol(side, cell)) for cell, side in places)]), places
+
+    def open_loop(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> Function:
+        """`(t, continuous, discrete, parameters, values of those inputs)` to the rate and those outputs.
+
+        The wires to the inputs are cut. An input is `(block._input_cell, port)`, and an output `(block._cell, port)`.
+        """
+        frame = self._frame()
+        values = frame.b.param(("float64", (len(inputs),)))
+        frame.cuts = {port: (values, k) for k, port in enumerate(inputs)}
+        self._choose_pieces(frame)
+        observed = frame.joined(frame.run(frame.signal(cell, "output"), port, 1) for cell, port in outputs)
+        return frame.b.finish([self._rates(frame), observed])
+
+    def _next_tick(self, frame: Frame, part: Part, timer: Timer, last: int) -> int:
+        b = frame.b
+        values = (
+            frame.apply(timer.piece)[0] if timer.piece else [b.constant(np.array(x)) for x in timer.constants or ()]
+        )
+        values = [b.reshape(value, ()) for value in values] if len(values) > 1 else values
+        tick, resolved = b.inline(next_tick(timer.sizes), [frame.time, last, *values, frame.joined([])])
+        return b.guard(tick, resolved, f"the period of {part.name} is not positive, or is lost in the time's rounding")
+
+    def _clocks(self) -> Function:
+        frame, ticks = self._frame(), []
+        for (member, *_), timer, gates in self.schedule.clocks:
+            assert timer is not None
+            tick = self._next_tick(frame, self.parts[member[0]], timer, frame.read(clock_symbol(*member)))
+            ticks.append(frame.b.map("select", frame.is_on(gates), tick, frame.number(np.inf)))
+        return frame.b.finish([frame.joined(ticks)])
+
+    def _guards(self) -> Function:
+        frame, values, armed = self._frame(), [], []
+        for ((cell, k),), _, gates in self.schedule.guards:
+            piece = self.parts[cell].guards
+            assert piece is not None
+            if k == 0:
+                values.append(frame.apply(piece, gates)[0][0])
+            armed.append(frame.b.convert(frame.is_on(gates), "float64"))
+        return frame.b.finish([frame.joined(values), frame.joined(armed)])
+
+    def initial(self, continuous: Array, discrete: Array) -> Function:
+        """The parameters to both initial states, given those that do not depend on a Parameter."""
+        frame = self._frame(cause=0)
+        for part in self.parts.values():
+            for symbol, value in frame.apply(part.start)[1].items() if part.start else ():
+                frame.write(symbol, value)
+        b = Builder()
+        parameters = b.param(("float64", (self.layout.sizes[PARAMETERS],)))
+        args = [b.constant(continuous), b.constant(discrete), b.scalar("float64", 0.0), parameters]
+        return b.finish(b.inline(frame.finish_jump(), [*args, b.constant(np.zeros(0))]))
+
+    # Jumps
+
+    def _choose_pieces(self, frame: Frame) -> None:
+        b = frame.b
+        for cell, part in self.parts.items():
+            if part.edges:
+                edges = frame.joined(self._next_tick(frame, part, part.timers[k], frame.time) for k in part.edges)
+                edge = b.reduce("min", edges, [0], False)
+                frame.write(
+                    Symbol("state", cell, "#piece"), b.inline(inside_piece(), [frame.time, edge, frame.joined([])])[0]
+                )
+
+    def _push_histories(self, frame: Frame) -> dict[Symbol, int]:
+        counts = {}
+        for cell, part in self.parts.items():
+            if part.push:
+                (index, row), writes = frame.apply(part.push, _gates(cell))
+                frame.write_row(Symbol("state", cell, "#history"), index, row)
+                counts.update(writes)
+        return counts
+
+    def _settle(self) -> Function | None:
+        if not any(part.edges or part.push for part in self.parts.values()):
+            return None
+        frame = self._frame(cause=0)
+        # A history keeps the values on both sides of a jump, or it would smear the jump over the last step.
+        counts = self._push_histories(frame)
+        for symbol, count in counts.items():
+            # Before the first sample there is no earlier side.
+            old = frame.read(symbol)
+            frame.write(symbol, frame.b.map("select", frame.is_positive(old), count, old))
+        self._choose_pieces(frame)
+        return frame.finish_jump()
+
+    def _stepped(self) -> Function | None:
+        frame = self._frame(cause=1)
+        writes = self._push_histories(frame)
+        frame.compute(loop.guess.cell for loop in self.wiring.loops)
+        for cell, part in self.parts.items():
+            if part.output and part.output.writes:
+                frame.compute([cell])
+            for piece in (part.rate if part.rate and part.rate.writes else None, part.stepped):
+                writes.update(frame.apply(piece, _gates(cell))[1] if piece else {})
+        for symbol, value in (frame.solutions | writes).items():
+            frame.write(symbol, value)
+        return frame.finish_jump() if frame.written else None
+
+    def _stage(self, actions: list[Action]) -> tuple[Sequence[int], Function | None, bool, bool]:
+        schedule, is_external = self.schedule, actions[0].kind == "event"
+        count = len(schedule.clocks) + len(schedule.guards)
+        triggers = range(count) if any(map(schedule.is_level, actions)) else sorted({one.trigger for one in actions})
+        if actions[0].piece is None:
+            return triggers, None, True, is_external
+        frame = self._frame(cause=count)
+        for trigger, group in groupby(actions, lambda action: action.trigger):
+            together = list(group)
+            frame.when(self._condition(frame, together[0], trigger), partial(self._respond, frame, together))
+        return triggers, frame.finish_jump() if frame.written else None, False, is_external
+
+    def _condition(self, frame: Frame, action: Action, trigger: int) -> int:
+        guards = self.parts[action.cell].guards
+        if guards and self.schedule.is_level(action):
+            return frame.is_positive(frame.element(frame.apply(guards, _gates(action.cell))[0][0], action.index))
+        return frame.is_positive(frame.element(frame.cause, trigger))
+
+    @staticmethod
+    def _respond(frame: Frame, actions: list[Action]) -> None:
+        for action in actions:
+            for symbol, value in frame.apply(action.piece)[1].items() if action.piece else ():
+                frame.write(symbol, value)

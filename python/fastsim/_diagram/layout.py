@@ -1,0 +1,77 @@
+"""Where each state and parameter lies in the three flat vectors."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._trace import Slots
+from .actions import Schedule
+from .cell import Array, Cell, Symbol
+from .parts import Compiler
+from .wiring import Wiring
+
+CONTINUOUS, DISCRETE, PARAMETERS = range(3)
+
+
+class Place(NamedTuple):
+    vector: int
+    start: int
+    size: int
+    shape: tuple[int, ...]
+
+    def view(self, vectors: list[Array]) -> Array:
+        return vectors[self.vector][self.start : self.start + self.size].reshape(self.shape)
+
+
+def clock_symbol(cell: Cell, index: int) -> Symbol:
+    return Symbol("state", cell, f"#clock {index}")
+
+
+class Layout:
+    """A tunable that a compiled action assigns is discrete state. The parameters end with the tracer's slots."""
+
+    def __init__(self, compiler: Compiler, wiring: Wiring, schedule: Schedule) -> None:
+        self.places: dict[Symbol, Place] = {}
+        self.sizes = [0, 0, 0]
+        self._initial: list[tuple[Place, Array]] = []
+        for clock in schedule.clocks:
+            place = self._add(DISCRETE, np.array(-np.inf))
+            self.places.update((clock_symbol(*member), place) for member in clock.members)
+        for cell, start in compiler.starts.items():
+            for name, value in start.items():
+                self.places[Symbol("state", cell, name)] = self._add(CONTINUOUS if name == "x" else DISCRETE, value)
+        for loop in wiring.loops:
+            self.places[loop.guess] = self._add(DISCRETE, np.zeros(loop.size))
+        self._add_tunables(compiler)
+        self.slots = Slots()
+        self.slots_start = self.sizes[PARAMETERS]
+        self.slot_places: dict[Hashable, int] = {}
+        for piece in compiler.pieces:
+            for slot, _ in piece.slots:
+                if slot.identity not in self.slot_places:
+                    self.slot_places[slot.identity] = self.slots_start + self.slots.size
+                    self.slots.add(slot)
+        self.sizes[PARAMETERS] += self.slots.size
+
+    def _add(self, vector: int, value: Array) -> Place:
+        place = Place(vector, self.sizes[vector], value.size, value.shape)
+        self.sizes[vector] += value.size
+        self._initial.append((place, value))
+        return place
+
+    def _add_tunables(self, compiler: Compiler) -> None:
+        written = {symbol for piece in compiler.pieces for symbol in piece.writes}
+        used = written.union(*(piece.reads for piece in compiler.pieces))
+        for cell, values in compiler.tunables.items():
+            for name, value in values.items():
+                symbol = Symbol("tunable", cell, name)
+                if symbol in used or name in cell.owner._switches:
+                    self.places[symbol] = self._add(DISCRETE if symbol in written else PARAMETERS, value)
+
+    def new_vectors(self) -> list[Array]:
+        """The initial states, and the parameters as they were at compilation, less the slots."""
+        vectors = [np.zeros(size) for size in self.sizes]
+        for place, value in self._initial:
+            vectors[place.vector][place.start : place.start + place.size] = value.reshape(-1)
+        return vectors

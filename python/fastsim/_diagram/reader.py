@@ -1,0 +1,320 @@
+"""Traces one function of a block or event into a `Piece`: IR over named values, which the diagram later supplies."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from .._errors import TraceError
+from .._native import Function
+from .._trace import Interceptor, Slots, Trace, Tracer, describe
+from .._trace.context import refusal
+from .block import Block
+from .callbacks import Callback, FunctionCallback
+from .cell import CONTINUOUS, DISCRETE, READER, STEP, TIME, Cell, Element, Symbol
+from .history import Ring
+from .numeric import check_width
+from .protocol import Value
+
+if TYPE_CHECKING:
+    from .parts import Compiler
+
+_LIVE = frozenset({"engine", "state", "inputs", "outputs", "get_all"})
+
+
+class Piece(NamedTuple):
+    """`function` maps `(*reads, slots)` to some results, followed by new values for `writes`."""
+
+    function: Function
+    # None for a parameter that is not used.
+    reads: list[Symbol | None]
+    writes: list[Symbol]
+    slots: Slots
+
+
+class Grown(Exception):
+    """A state has turned out wider than it started, so the block must be traced again."""
+
+
+class NeedsPython(Exception):
+    """A tick or action cannot be compiled. Its arguments are the callable and the reason."""
+
+
+class Reader(Interceptor):
+    """The trace of one piece. It also gives traced values to a user's code that reads blocks."""
+
+    def __init__(self, compiler: "Compiler", cell: Cell, purpose: str, *, acts: bool = False) -> None:
+        self.compiler, self.cell, self.purpose = compiler, cell, purpose
+        self.name = compiler.diagram.names[cell]
+        self.trace = Trace(watch=compiler.watch)
+        # Whether this is a user's action, which may write states and parameters.
+        self.acts = acts
+        self.updates: dict[Symbol, Tracer] = {}
+        self._inputs: dict[Symbol, Tracer] = {}
+        # What the user's code sees on the path being traced, and everything that any path has changed.
+        self._current: dict[Symbol, Tracer] = {}
+        self._changed: dict[Symbol, None] = {}
+        self._results: list[Symbol] = []
+        self._originals: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        self.trace.__enter__()
+        self._token = READER.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        vars(self.cell.owner).update(self._originals)
+        READER.reset(self._token)
+        self.trace.__exit__()
+
+    def now(self) -> "Traced":
+        """Makes the element's tunables read as traced values until the trace ends."""
+        attributes = vars(self.cell.owner)
+        for name in self.cell.owner._tunable:
+            if name in self.compiler.tunables[self.cell] and name in attributes:
+                self._originals[name] = attributes[name]
+                attributes[name] = self.read_symbol(Symbol("tunable", self.cell, name))
+        return Traced(self)
+
+    def read_symbol(self, symbol: Symbol) -> Tracer:
+        if symbol not in self._inputs:
+            self._inputs[symbol] = self.trace.input(self.compiler.shape(symbol), weak=symbol.cell is None)
+        return self._inputs[symbol].copy()
+
+    def vector(self, value: Value) -> Tracer:
+        """Any nesting of numbers and arrays, flattened."""
+        if isinstance(value, list | tuple) and value:
+            parts = [self.vector(item).value for item in value]
+            return self.trace.wrap(self.trace.builder.concat(parts, 0))
+        tracer = self.trace.lift(value, "float64")
+        return self.trace.wrap(self.trace.builder.reshape(tracer.value, (tracer.size,)))
+
+    def fitted(self, value: Value, shape: tuple[int, ...]) -> Tracer | None:
+        """The value in that shape, if it has as many elements or just one."""
+        builder, flat = self.trace.builder, self.vector(value)
+        if flat.size == np.prod(shape):
+            return self.trace.wrap(builder.reshape(flat.value, shape))
+        return self.trace.wrap(builder.broadcast(builder.reshape(flat.value, ()), shape)) if flat.size == 1 else None
+
+    def fitted_state(self, name: str, value: Value) -> Tracer:
+        start = self.compiler.starts[self.cell]
+        fitted = self.fitted(value, start[name].shape)
+        if fitted is not None:
+            return fitted
+        size = self.vector(value).size
+        if start[name].size != 1 or not size:
+            what = "derivatives" if self.purpose == "rate" else "values"
+            raise ValueError(f"{self.name} gives {size} {what} for its {start[name].size} states")
+        start[name] = np.full(size, start[name].item())
+        raise Grown
+
+    def update(self, updates: dict[str, Value]) -> None:
+        for name, value in updates.items():
+            self.updates[Symbol("state", self.cell, name)] = self.fitted_state(name, value)
+
+    def finish(self, results: Sequence[Value] = ()) -> Piece:
+        function = self.trace.finish([*results, *self.updates.values()])
+        reads = [symbol if used else None for symbol, used in zip(self._inputs, function.used_params(), strict=False)]
+        piece = Piece(function, reads, list(self.updates), self.trace.slots)
+        self.compiler.pieces.append(piece)
+        return piece
+
+    # A user's callables
+
+    def call(self, function: Callable[..., Any], args: Sequence[Value], width: int | None, guess: int) -> Tracer:
+        """Its result as a vector. A callback's result is taken to have `guess` elements until it has been called."""
+        source = f"{describe(function)} of {self.name}"
+        try:
+            result = self._traced(function, args)
+        except TraceError as error:
+            if self.purpose == "tick":
+                raise NeedsPython(function, error) from None
+            return self._fallback(function, args, width, guess, error)
+        if result is None:
+            raise ValueError(f"{source} returned None, but must return numbers")
+        check_width(result.size, width, source)
+        return result
+
+    def _traced(self, function: Callable[..., Any], args: Sequence[Value]) -> Tracer | None:
+        self.trace.may_fault = False
+        result = self.trace.call(function, *args, interceptor=self)
+        if self.trace.may_fault and self.compiler.replays_faults:
+            raise TraceError("it raises an exception")
+        return None if result is None else self.vector(result)
+
+    def _fallback(
+        self, function: Callable[..., Any], args: Sequence[Value], width: int | None, guess: int, error: TraceError
+    ) -> Tracer:
+        key = None if width else (self.purpose, describe(function))
+        sees_diagram = self.cell.reads_diagram or self.purpose == "guard"
+        name = f"{describe(function)} of {self.name}"
+        callback = FunctionCallback(self.cell, name, width or self.cell.learned.get(key, guess), sees_diagram)
+        callback.function, callback.key = function, key
+        callback.absent = [position for position, arg in enumerate(args) if arg is None]
+        self.compiler.note(self.cell, function, str(error), impure=getattr(error, "impure", False) or sees_diagram)
+        return self.callback(callback, [arg for arg in args if arg is not None])
+
+    def callback(self, callback: Callback, args: Sequence[Value]) -> Tracer:
+        seen = [self.read_symbol(symbol) for symbol in (TIME, CONTINUOUS, DISCRETE) if callback.sees_diagram]
+        values = [self.trace.lift(arg).value for arg in (*args, *seen)]
+        self.compiler.callbacks.append(callback)
+        (result,) = self.trace.builder.callback(
+            callback.name, callback.weakly(), values, [("float64", (callback.width,))]
+        )
+        return self.trace.wrap(result)
+
+    def act(self, action: Callable[..., Any]) -> None:
+        """Traces a user's action into `updates`, or raises NeedsPython."""
+        try:
+            # Every path must give the same values, so the first pass only finds out which those are.
+            self.trace.call(action, self.read_symbol(TIME), interceptor=self)
+            self._results = list(self._changed)
+            values = self.trace.call(action, self.read_symbol(TIME), interceptor=self) if self._results else ()
+            if self.trace.may_fault:
+                raise TraceError("it may raise an exception")
+        except TraceError as error:
+            raise NeedsPython(action, error) from None
+        self.updates.update(zip(self._results, values, strict=True))
+
+    # What a user's code sees
+
+    def has_state(self, cell: Cell, name: str) -> bool:
+        self._require_member(cell)
+        return name in self.compiler.starts.get(cell, ())
+
+    def _require_member(self, cell: Cell) -> None:
+        if cell not in self.compiler.tunables:
+            raise refusal(f"it uses a {type(cell.owner).__name__} that is not in this simulation", impure=True)
+
+    def signal(self, symbol: Symbol) -> Tracer:
+        self._require_member(symbol.cell)
+        return self.read_symbol(symbol)
+
+    def live(self, symbol: Symbol) -> Tracer:
+        """A state or parameter. Writing into it counts as a change."""
+        if symbol not in self._current:
+            self._require_member(symbol.cell)
+            self._hold(symbol, self.read_symbol(symbol))
+        value = self._current[symbol]
+        return value.copy() if symbol.kind == "state" and symbol.name != "x" else value
+
+    def _hold(self, symbol: Symbol, value: Tracer) -> None:
+        self._current[symbol], frame = value, self.trace.frame
+        if value._store is not None and frame is not None:
+            while frame.parent is not None:
+                frame = frame.parent
+            # As old as the whole call, so that a helper which writes into it does not fork on its own.
+            value._store.born = frame.start
+
+    def assign(self, symbol: Symbol, value: Value) -> None:
+        self._require_member(symbol.cell)
+        what = f"{symbol.name if symbol.kind == 'tunable' else 'the state'} of {type(symbol.cell.owner).__name__}"
+        if not self.acts:
+            raise refusal(f"it assigns {what}, which is a side effect", impure=True)
+        shape = self.compiler.shape(symbol)
+        fitted = self.fitted(value, shape)
+        if fitted is None or symbol.kind == "tunable" and self.trace.lift(value).shape != shape:
+            raise refusal(f"it changes the shape of {what}", impure=True)
+        self.trace.note_write()
+        self._hold(symbol, fitted)
+
+    def begin(self) -> None:
+        self._current = dict(self.updates) if self.acts else {}
+
+    def end(self, result: Any) -> Any:
+        changed = [symbol for symbol, value in self._current.items() if value.value != self.read_symbol(symbol).value]
+        if not self.acts:
+            if changed:
+                raise refusal("it writes into the state of a block, which is a side effect", impure=True)
+            return result
+        self._changed.update(dict.fromkeys(changed))
+        return [self.live(symbol).copy() for symbol in self._results]
+
+    def read(self, owner: Any, name: str) -> Any:
+        if self.compiler.is_simulation(owner) and name in ("time", "_session"):
+            if name == "time" and owner is self.compiler.diagram.containers[0]:
+                return self.read_symbol(TIME)
+            raise refusal("it controls a Simulation", impure=True)
+        if not isinstance(owner, Element):
+            return NotImplemented
+        if name in self.compiler.tunables.get(owner._cell, ()):
+            value = self.live(Symbol("tunable", owner._cell, name))
+            return value != 0 if name == "_on" else value.as_python() if not value.shape else value
+        if name == "_recording":
+            raise refusal(f"it uses the record of {type(owner).__name__}", impure=True)
+        if name == "__call__" and type(owner).__call__ is Block.__call__:
+            name = "get_all"
+        if name in _LIVE and getattr(type(owner), name, None) is vars(Block)[name] and name not in vars(owner):
+            return getattr(owner, name)
+        return NotImplemented
+
+    def write(self, owner: Any, name: str, value: Any) -> bool:
+        if not isinstance(owner, Element):
+            return False
+        if name == "state" and getattr(type(owner), name, None) is Block.state:
+            self.assign(Symbol("state", owner._cell, "x"), value)
+            return True
+        tunable = name in self.compiler.tunables.get(owner._cell, ())
+        if tunable:
+            self.assign(Symbol("tunable", owner._cell, name), value)
+        return tunable
+
+
+class Traced:
+    """`Now`, over traced values."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._cell = reader, reader.cell
+
+    @property
+    def t(self) -> Value:
+        return self._reader.read_symbol(TIME)
+
+    @property
+    def dt(self) -> Value:
+        return self._reader.read_symbol(STEP)
+
+    @property
+    def u(self) -> Value:
+        return self._reader.read_symbol(Symbol("input", self._cell))
+
+    @property
+    def t_piece(self) -> Value:
+        return getattr(self, "#piece") if "#piece" in self._reader.compiler.starts[self._cell] else self.t
+
+    def __getattr__(self, name: str) -> Value:
+        if name not in self._reader.compiler.starts[self._cell]:
+            raise AttributeError(f"{self._reader.name} has no state named {name!r}")
+        return self._reader.read_symbol(Symbol("state", self._cell, name))
+
+    def call(self, function: Callable[..., Any], *args: Value, width: int | None = None) -> Value:
+        reader = self._reader
+        wired = max(reader.compiler.diagram.wired_outputs.get(self._cell, 1), 1)
+        return reader.call(function, args, width, self.x.size if reader.purpose == "rate" else wired)
+
+    def solve(self, name: str, residual: Callable[[Value], Value], tolerance: float = 1e-10) -> Value:
+        reader, trace = self._reader, self._reader.trace
+        guess = reader.vector(getattr(self, name))
+        trace.builder.enter(reusing=True)
+        values = reader.vector(residual(trace.wrap(trace.builder.param(("float64", guess.shape)))))
+        check_width(values.size, guess.size, f"the equations of {reader.name}")
+        region = trace.builder.leave([values.value])
+        failure = f"the equations of {reader.name} have no solution that Newton's method could find"
+        solution = trace.wrap(
+            trace.builder.root(
+                guess.value,
+                region,
+                failure=failure,
+                tolerance=tolerance,
+                max_iterations=reader.compiler.iterations,
+                fixed_point=False,
+            )
+        )
+        reader.update({name: solution})
+        return solution
+
+    def ring(self) -> Ring:
+        return Ring(self._reader.trace, getattr(self, "#history"), getattr(self, "#samples"))
+
+    def past(self, t: Value) -> Value:
+        return self.ring().at(self.t, t, self._reader.name)

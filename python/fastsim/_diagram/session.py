@@ -1,0 +1,284 @@
+"""Keeps a simulation's compiled code in step with its diagram, and gives Python the live values."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._errors import SimulationError
+from .._trace import Watch
+from ..events import Event
+from ..solvers._solver import method_of
+from .block import Block
+from .callbacks import FunctionCallback, Retry
+from .cell import Array, Cell, Symbol, frozen, plain_numbers
+from .flatten import Diagram
+from .functions import Functions
+from .history import capacity_for
+from .live import Live
+from .parts import Compiler, check_clocks, history_span
+from .registers import padded
+from .subsystem import Subsystem
+
+if TYPE_CHECKING:
+    from .._simulation import Simulation
+
+
+class Session:
+    _fastsim_opaque = True
+
+    def __init__(self, simulation: "Simulation") -> None:
+        self.simulation = simulation
+        self.clock = np.zeros(1)
+        self.live: Live | None = None
+        self.stale = True
+        self.has_run = False
+        self.compilations = 0
+        self.tracing_seconds = 0.0
+        # Whether callables that raise run in Python, to give the exception with its own traceback.
+        self.replays_faults = False
+        self.lent: list[Cell] = []
+        self._members: set[Cell] = set()
+        self._retuned: dict[tuple[Cell, str], None] = {}
+        self._settings: Any = None
+        self._varying: set[Any] = set()
+        # Whether the run loop holds the state, so that the vectors here are out of date.
+        self.is_native = False
+        self.probing = False
+        # The element whose callback is running, and whether it has been given the whole state.
+        self.in_callback: Cell | None = None
+        self._sees_diagram = False
+        # During an action, the state that it started from. Ports keep the values that they had then.
+        self._snapshot: Sequence[Array] | None = None
+        self._signals: Array | None = None
+        self._evaluating = False
+
+    def adopt(self, diagram: Diagram) -> None:
+        """Takes the elements over from any simulation that had them before."""
+        for cell in self._members - diagram.names.keys():
+            if cell.session is self:
+                cell.detach()
+        for cell in diagram.names:
+            self.adopt_cell(cell)
+        self._members = set(diagram.names)
+
+    def adopt_cell(self, cell: Cell) -> None:
+        if cell.session is not self:
+            if cell.session is not None:
+                cell.invalidate()
+                cell.detach()
+                cell.forget_times()
+            cell.session, self.stale = self, True
+            self._members.add(cell)
+
+    # Noticing changes
+
+    def assigned(self, cell: Cell, name: str) -> None:
+        if name in cell.owner._tunable or name in cell.owner._switches:
+            self._retuned[cell, name] = None
+        else:
+            cell.learned = {key: size for key, size in cell.learned.items() if key == "x"}
+            self.stale = True
+
+    def _current_settings(self, live: Live) -> Any:
+        simulation = self.simulation
+        capacities = [capacity_for(history_span(block) or 0.0, simulation.dt) for block in live.histories]
+        return simulation.tolerance_fpi, simulation.iterations_max, capacities
+
+    def look_for_changes(self) -> None:
+        """Stores what can be stored without compiling, and sets `stale` for anything else."""
+        for cell in self.lent:
+            cell.take_back()
+        self.lent.clear()
+        live = self.live
+        if live is None:
+            return
+        for entry in live.mutables:
+            element, name, seen = entry
+            if (now := frozen(vars(element).get(name))) != seen:
+                element._check()
+                entry[2] = now
+                self.assigned(element._cell, name)
+        if self._retuned:
+            self._retune(live)
+        if live.watch.changed() or self._current_settings(live) != self._settings:
+            self.stale = True
+        for owner, name, seen in live.lists:
+            if getattr(owner, name) != seen:
+                self.stale = True
+
+    def _retune(self, live: Live) -> None:
+        for cell, name in self._retuned:
+            value = getattr(cell.owner, name)
+            values, shape = plain_numbers(value), live.shapes.get(cell, {}).get(name)
+            if name == "_on" and not isinstance(cell.owner, Event):
+                # Recorders are compiled in only while they are on.
+                self.stale |= isinstance(cell.owner, Block) and cell.owner._records() is not None
+            if values is None or values.shape != shape:
+                self.stale |= name not in ("_on", "_held")
+                continue
+            check_clocks(cell.owner, live.diagram.names[cell])
+            live.store_tunable(Symbol("tunable", cell, name), values)
+            if cell.values and name not in cell.owner._switches:
+                live.visited[cell] = None
+            if values.ndim and not any(entry[0] is cell.owner and entry[1] == name for entry in live.mutables):
+                live.mutables.append([cell.owner, name, frozen(value)])
+        self._retuned.clear()
+
+    def compiled(self) -> Live:
+        """The diagram as it is now."""
+        self.look_for_changes()
+        return self.refreshed()
+
+    def refreshed(self) -> Live:
+        """As `compiled`, just after `look_for_changes`."""
+        while self.stale or self.live is None:
+            self._compile()
+        self.live.load_slots()
+        return self.live
+
+    def _compile(self) -> None:
+        began, simulation = time.perf_counter(), self.simulation
+        diagram = Diagram(simulation)
+        if diagram.missing:
+            raise ValueError(diagram.missing[0])
+        self.adopt(diagram)
+        sizes = (0, 0)
+        while True:
+            compiler = Compiler(diagram, Watch(self._varying), simulation.dt, sizes, self.replays_faults)
+            functions = Functions(compiler)
+            sizes = functions.layout.sizes[0], functions.layout.sizes[1]
+            if sizes == compiler.sizes or not any(callback.sees_diagram for callback in compiler.callbacks):
+                break
+        old, live = self.live, Live(compiler, functions, self.clock, method_of(simulation.Solver))
+        self.live, self.stale, self._settings, self._signals = live, False, self._current_settings(live), None
+        self._retuned.clear()
+        if old is not None:
+            old.release()
+        simulation._driver.replace(old, live)
+        self._learn_widths(live)
+        self.compilations += 1
+        self.tracing_seconds += time.perf_counter() - began
+        if not self.replays_faults:
+            self._warn(compiler)
+
+    def _learn_widths(self, live: Live) -> None:
+        """Calls each new callback once, since nothing else tells how many values it returns."""
+        unknown = (one for one in live.native_callbacks if isinstance(one, FunctionCallback) and one.key)
+        if all(callback.key in callback.cell.learned for callback in unknown):
+            return
+        self.probing = True
+        try:
+            # A true failure comes again in the run.
+            with suppress(Exception), np.errstate(all="ignore"):
+                self._evaluate(live, live.functions.signals()[0].interpret)
+                self._evaluate(live, live.functions.rate().interpret)
+        finally:
+            self.probing = False
+
+    def _warn(self, compiler: Compiler) -> None:
+        for cell, note in compiler.surprises:
+            if note.function not in cell.warned:
+                cell.warned.add(note.function)
+                warnings.warn(f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=6)
+
+    def reset(self, time: float) -> None:
+        if self.in_callback is not None:
+            raise SimulationError("a simulation can only be reset from an event action, or between runs")
+        self.look_for_changes()
+        simulation, live = self.simulation, self.live
+        self.clock[0], self.has_run, self._signals = time, False, None
+        if live is None or self.stale:
+            diagram = Diagram(simulation)
+            self.adopt(diagram)
+            cells = list(diagram.names)
+            for cell in cells:
+                cell.forget_times()
+        else:
+            live.restore_initial_states()
+            cells = list(live.visited)
+        for cell in cells:
+            if isinstance(cell.owner, Subsystem) and type(cell.owner).reset is Subsystem.reset:
+                Block.reset(cell.owner)
+            else:
+                (cell.owner.reset if isinstance(cell.owner, Block | Event) else cell.owner._restart)()
+        if self._retuned and live is not None:
+            self._retune(live)
+
+    def resets_run_users_code(self) -> bool:
+        """Whether a reset may have changed what `look_for_changes` saw."""
+        return self.live is None or self.live.has_subclasses
+
+    # Live values
+
+    def begin_action(self, live: Live) -> None:
+        self._snapshot, self._signals = (self.clock.copy(), live.continuous.copy(), live.discrete.copy()), None
+
+    def end_action(self) -> None:
+        self._snapshot = self._signals = None
+
+    def enter_callback(self, cell: Cell, state: Sequence[Array] | None) -> tuple[Cell | None, bool]:
+        outer = self.in_callback, self._sees_diagram
+        self.in_callback, self._sees_diagram = cell, state is not None or self._evaluating
+        if state is not None and self.live is not None:
+            self.clock[0], self.live.continuous[:], self.live.discrete[:] = state
+            self.live.publish_assignments()
+            if not self._evaluating:
+                self._signals = None
+        return outer
+
+    def leave_callback(self, outer: tuple[Cell | None, bool]) -> None:
+        self.in_callback, self._sees_diagram = outer
+
+    def before_reading(self) -> None:
+        """A callback is given only its arguments, until it turns out to read more."""
+        if self.in_callback is not None and not self._sees_diagram:
+            self.in_callback.reads_diagram = self.stale = True
+            raise Retry
+
+    def before_writing(self) -> None:
+        if self.in_callback is not None:
+            name = self.live.diagram.names[self.in_callback] if self.live else "a block"
+            raise SimulationError(
+                f"a function of {name} sets a state while the solver is within a step; set it from an event's action"
+            )
+
+    def _evaluate(self, live: Live, program: Any) -> Array:
+        clock, continuous, discrete = self._snapshot or (self.clock, live.continuous, live.discrete)
+        if not live.native_callbacks:
+            return program(clock, continuous, discrete, live.parameters)[0]  # type: ignore[no-any-return]
+        # Callbacks put their arguments into the vectors.
+        args, kept = [x.copy() for x in (clock, continuous, discrete)], [x.copy() for x in live.vectors[:2]]
+        self._evaluating = True
+        try:
+            return program(*args, live.parameters)[0]  # type: ignore[no-any-return]
+        finally:
+            self._evaluating = False
+            live.continuous[:], live.discrete[:] = kept
+
+    def evaluate_signals(self) -> Live:
+        self.before_reading()
+        is_between_runs = self._snapshot is None and self.in_callback is None and not self.is_native
+        live = self.compiled() if is_between_runs or self.live is None else self.live
+        if not self._evaluating and (is_between_runs or self._signals is None):
+            self._signals = self._evaluate(live, live.signals[0])
+        return live
+
+    def signal(self, cell: Cell, side: str) -> Array:
+        live = self.evaluate_signals()
+        place = live.signals[1].get((cell, side))
+        if place is None:
+            return cell.ports[side]
+        # A callback that is part of the evaluation cannot have its result yet.
+        if self._signals is None or side == "output" and cell in live.in_python:
+            return padded(cell.ports[side], place.stop - place.start)
+        return self._signals[place]
+
+    def overwrite(self, cell: Cell, side: str, index: Any, value: Any) -> None:
+        """Lets an action read back what it has assigned to a port."""
+        if self._snapshot is not None and self.live is not None and cell not in self.live.in_python:
+            with suppress(IndexError, ValueError):
+                self.signal(cell, side)[index] = value

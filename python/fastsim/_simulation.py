@@ -1,0 +1,371 @@
+"""`Simulation`: a diagram, its solver and its time."""
+
+import math
+import operator
+import os
+import time as wall
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from ._diagram.block import Block
+from ._diagram.cell import refuse_tracing
+from ._diagram.connection import Connection
+from ._diagram.driver import Driver
+from ._diagram.flatten import Diagram
+from ._diagram.live import Live
+from ._diagram.session import Session
+from ._diagram.subsystem import Container
+from ._errors import SimulationError, StopSimulation
+from ._progress import Progress
+from ._report import Report
+from .events import Event
+from .solvers import SSPRK22
+from .solvers._solver import Solver as SolverBase
+from .solvers._solver import method_of
+
+if TYPE_CHECKING:
+    from ._native import _Control
+
+# How long native code runs before Python looks for Ctrl-C.
+_POLL_SECONDS = 0.05
+_NO_WORK = (0, 0, 0, 0, 0, 0)
+
+
+def _positive(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
+    number = float(value) if type(value) is float or isinstance(value, Real) else math.nan
+    if not (number > 0 or zero and number == 0) or number == math.inf and not infinite:
+        raise ValueError(
+            f"{name} must be a {'number that is not negative' if zero else 'positive number'}, not {value!r}"
+        )
+    return number
+
+
+class Simulation(Container):
+    """A block diagram, compiled to native code when it first runs and again whenever it changes.
+
+    `dt` is the step of a fixed-step `Solver` and the first step of an adaptive one; None estimates it. Adaptive steps
+    stay between `dt_min` and `dt_max`, and keep the local error within `tolerance_lte_abs + tolerance_lte_rel * |x|`
+    (1e-8 and 1e-4). `tolerance_fpi` and `iterations_max` bound the solution of algebraic loops and implicit stages.
+    `log` shows a progress bar on long runs; a file name also adds a line per run to that file.
+    """
+
+    __module__ = "fastsim"
+
+    def __init__(
+        self,
+        blocks: Iterable[Block] | None = None,
+        connections: Iterable[Connection] | None = None,
+        events: Iterable[Event] | None = None,
+        dt: float | None = 0.01,
+        dt_min: float = 1e-16,
+        dt_max: float | None = None,
+        Solver: type[SolverBase] = SSPRK22,
+        tolerance_fpi: float = 1e-10,
+        iterations_max: int = 200,
+        log: bool | str | os.PathLike[str] = True,
+        diagnostics: bool | str = False,
+        **solver_kwargs: float,
+    ) -> None:
+        if diagnostics:
+            raise NotImplementedError("diagnostics are not kept per step; sim.report() has the work counts")
+        self._fill(blocks, connections, events)
+        self.dt, self.dt_min, self.dt_max = dt, dt_min, dt_max
+        self.tolerance_fpi, self.iterations_max, self.log = tolerance_fpi, iterations_max, log
+        method_of(Solver)
+        self.Solver, self.engine = Solver, Solver(**solver_kwargs)
+        self._open(0.0)
+        self._control(True)
+        self._session.adopt(Diagram(self))
+
+    def _open(self, time: float) -> None:
+        self._session = Session(self)
+        self._session.clock[0] = time
+        self._driver = Driver(self._session)
+        self._is_running = False
+        self._checked: tuple[Any, Any] = (None, None)
+        self._work_at_reset = _NO_WORK
+        # The end of the last run, and what its sum lost to rounding.
+        self._last_end = (math.nan, 0.0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        live = self._session.live
+        has_stepped = live.run.has_stepped if live else self._driver.has_stepped
+        kept = {name: value for name, value in vars(self).items() if name not in ("_session", "_driver", "_checked")}
+        return kept | {"_progress": (self.time, has_stepped, self._session.has_run), "_is_running": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        time, has_stepped, has_run = state.pop("_progress")
+        self._open(time)
+        vars(self).update(state, _work_at_reset=_NO_WORK)
+        self._driver.has_stepped, self._session.has_run = has_stepped, has_run
+        # Its blocks are still being restored if one of them refers back to the simulation.
+        if all("_cell" in vars(block) and "owner" in vars(block._cell) for block in self.blocks):
+            for block in self.blocks:
+                self._session.adopt_cell(block._cell)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Simulation":
+        from ._diagram.copying import copy_with_functions
+
+        return copy_with_functions(self, memo)
+
+    def __bool__(self) -> bool:
+        """False once `stop` has been called, until the next run."""
+        return not self._driver.is_stopping
+
+    def _edited(self, added: Any) -> None:
+        refuse_tracing("edits a Simulation")
+        if isinstance(added, Connection):
+            self._refuse_second_driver(added)
+        if added is not None:
+            self._session.adopt_cell(added._cell)
+        self._session.stale = True
+
+    def _refuse_second_driver(self, added: Connection) -> None:
+        blocks = {id(target.block) for target in added.targets}
+        rivals = [one for one in self.connections[:-1] if any(id(target.block) in blocks for target in one.targets)]
+        ports = [
+            (id(end.block), port) for one in (*rivals, added) for end in one.targets for port in end._resolve("input")
+        ]
+        if len(set(ports)) < len(ports):
+            Diagram(self)
+
+    @property
+    def time(self) -> float:
+        """The current time."""
+        self._session.before_reading()
+        return float(self._session.clock[0])
+
+    @time.setter
+    def time(self, time: float) -> None:
+        if _finite_time(time) != self.time:
+            self._session.clock[0] = time
+            self._driver.forget()
+
+    # Settings
+
+    def _set_solver(self, Solver: type[SolverBase] | None = None, **solver_kwargs: float) -> None:
+        """Changes the solver or its tolerances, and keeps all states."""
+        solver = self.Solver if Solver is None else Solver
+        method_of(solver)
+        self.Solver, self.engine = solver, solver(**vars(self.engine) | solver_kwargs)
+
+    def _control(self, adaptive: bool) -> "_Control":
+        engine = self.engine
+        given = (
+            *(self.dt, self.dt_min, self.dt_max, engine.tolerance_lte_abs, engine.tolerance_lte_rel),
+            *(adaptive, self.tolerance_fpi, self.iterations_max),
+        )
+        if given != self._checked[0]:
+            control = (
+                None if self.dt is None else _positive("dt", self.dt),
+                _positive("dt_min", self.dt_min, zero=True),
+                math.inf if self.dt_max is None else _positive("dt_max", self.dt_max, infinite=True),
+                _positive("tolerance_lte_abs", engine.tolerance_lte_abs, zero=True),
+                _positive("tolerance_lte_rel", engine.tolerance_lte_rel, zero=True),
+                bool(adaptive),
+                _positive("tolerance_fpi", self.tolerance_fpi),
+                int(min(_positive("iterations_max", self.iterations_max), 2**31)),
+            )
+            if control[1] > control[2]:
+                raise ValueError(f"dt_min ({self.dt_min}) must not exceed dt_max ({self.dt_max})")
+            if control[3] == control[4] == 0:
+                raise ValueError("tolerance_lte_abs and tolerance_lte_rel must not both be zero")
+            self._checked = given, control
+        return self._checked[1]  # type: ignore[no-any-return]
+
+    def _prepare(self, adaptive: bool, *, looked: bool = False) -> Live:
+        if type(self.engine) is not self.Solver:
+            self._set_solver()
+        return self._driver.prepare(self.Solver._method(), self._control(adaptive), looked=looked)
+
+    def _require_idle(self) -> None:
+        refuse_tracing("runs a Simulation")
+        if self._is_running:
+            raise SimulationError("this simulation is already running; stop() ends the run")
+
+    def _end_after(self, duration: float) -> float:
+        """Many short runs end where one long one would."""
+        start, (last_end, lost) = float(self._session.clock[0]), self._last_end
+        duration += lost if start == last_end else 0.0
+        end = start + duration
+        if end <= start:
+            raise ValueError(f"a duration of {duration} is lost in the rounding of the time {start}")
+        self._last_end = end, math.fsum((start, duration, -end))
+        return end
+
+    def _work(self) -> tuple[int, ...]:
+        return self._session.live.run.work() if self._session.live else _NO_WORK
+
+    # Running
+
+    def reset(self, time: float = 0.0) -> None:
+        """Returns to the initial state at that time, clears the records and switches all events on."""
+        self._session.reset(_finite_time(time))
+        self._driver.forget()
+        self._driver.stop(False)
+        self._work_at_reset, self._last_end = self._work(), (math.nan, 0.0)  # type: ignore[assignment]
+
+    def stop(self) -> None:
+        """Ends the run after the current step. Call it from an action, a callback or another thread."""
+        refuse_tracing("stops a Simulation")
+        self._driver.stop(True)
+
+    def _start(self, duration: float, reset: bool, adaptive: bool) -> float:
+        """Gives the time at which the run ends."""
+        self._require_idle()
+        duration = _positive("duration", duration, infinite=False)
+        if reset:
+            self.reset()
+        elif self._driver.is_stopping:
+            self._driver.stop(False)
+        live = self._prepare(adaptive, looked=reset and not self._session.resets_run_users_code())
+        end = self._end_after(duration)
+        self._driver.begin(live, self.dt)
+        return end
+
+    def _advance(self, end: float, seconds: float, pause_at: float = math.inf) -> bool:
+        """Whether the run is over."""
+        self._is_running = True
+        try:
+            return self._driver.advance(end, seconds, pause_at) or self._driver.is_stopping
+        except StopSimulation:
+            self._driver.stop(True)
+            return True
+        except BaseException:
+            self._driver.finish()
+            raise
+        finally:
+            self._is_running = False
+
+    def _show(self, show: Callable[[float, str], None], end: float, duration: float) -> None:
+        show(1 - (end - self.time) / duration, f"t = {self.time:.6g}")
+
+    def run(self, duration: float = 10, reset: bool = False, adaptive: bool = True) -> dict[str, Any]:
+        """Advances by `duration`, from the initial state if `reset`. `adaptive=False` keeps the step at `dt`.
+
+        Gives `total_steps`, `successful_steps` and `runtime_ms`. After a failure or Ctrl-C the records are kept.
+        """
+        began = wall.perf_counter()
+        end = self._start(duration, reset, adaptive)
+        before, progress = self._work(), Progress(self.log) if self.log else None
+        try:
+            while not self._advance(end, _POLL_SECONDS):
+                if progress:
+                    self._show(progress.update, end, duration)
+        finally:
+            self._driver.finish()
+            if progress:
+                self._show(progress.close, end, duration)
+        after = self._work()
+        steps, rejected = after[0] - before[0], after[1] - before[1]
+        return {
+            "total_steps": steps + rejected,
+            "successful_steps": steps,
+            "runtime_ms": 1e3 * (wall.perf_counter() - began),
+        }
+
+    def run_streaming(
+        self,
+        duration: float = 10,
+        reset: bool = False,
+        adaptive: bool = True,
+        tickrate: float = 10,
+        func_callback: Callable[[], Any] | None = None,
+    ) -> Iterator[Any]:
+        """As `run`, but yields `func_callback()` about `tickrate` times a second, and at the end.
+
+        The diagram may be changed between two yields.
+        """
+        return self._stream(duration, reset, adaptive, 1 / _positive("tickrate", tickrate), math.inf, func_callback)
+
+    def run_realtime(
+        self,
+        duration: float = 10,
+        reset: bool = False,
+        adaptive: bool = True,
+        tickrate: float = 30,
+        speed: float = 1.0,
+        func_callback: Callable[[], Any] | None = None,
+    ) -> Iterator[Any]:
+        """As `run_streaming`, but the time advances no faster than `speed` times the wall clock."""
+        interval = 1 / _positive("tickrate", tickrate)
+        return self._stream(duration, reset, adaptive, interval, _positive("speed", speed), func_callback)
+
+    def _stream(
+        self, duration: float, reset: bool, adaptive: bool, interval: float, speed: float, callback: Any
+    ) -> Iterator[Any]:
+        end = self._start(duration, reset, adaptive)
+        start, began, progress = self.time, wall.perf_counter(), Progress(self.log)
+        try:
+            while True:
+                tick = wall.perf_counter() + interval
+                pause_at = start + speed * (tick - began)
+                over = self._advance(end, min(interval, _POLL_SECONDS), pause_at)
+                while not over and self.time < pause_at and (left := tick - wall.perf_counter()) > 0:
+                    over = self._advance(end, min(left, _POLL_SECONDS), pause_at)
+                wall.sleep(max(0.0, began + (self.time - start) / speed - wall.perf_counter()) if self else 0.0)
+                self._show(progress.update, end, duration)
+                yield callback() if callback else None
+                if over or not self:
+                    return
+                self._prepare(adaptive)
+        finally:
+            self._driver.finish()
+            self._show(progress.close, end, duration)
+
+    def timestep(self, dt: float | None = None, adaptive: bool = True) -> tuple[bool, float, float, int, int]:
+        """Advances by `dt`, in several steps if events lie within it.
+
+        An adaptive solver makes one attempt, which ends early at an event and may be rejected. Gives whether it
+        succeeded, its error over the tolerance, the factor for the next `dt`, and the numbers of evaluations and
+        Newton iterations.
+        """
+        self._require_idle()
+        driver, live = self._driver, self._prepare(adaptive)
+        dt = self.dt if dt is None else _positive("dt", dt)
+        dt = driver.initial_step(live, None) if dt is None else dt
+        end, before, trial = self._end_after(dt), self._work(), (True, 0.0, 1.0)
+        if not driver.has_begun:
+            driver.begin(self._prepare(adaptive), dt)
+        self._is_running = True
+        try:
+            driver.advance(-math.inf, 0.0)
+            trial = driver.attempt(end)
+            while self.time < end and not self._prepare(adaptive).run.is_adaptive:
+                trial = driver.attempt(end)
+        finally:
+            self._is_running = False
+            driver.finish()
+        work = list(map(operator.sub, self._work(), before))
+        return *trial, work[2], work[5]
+
+    def estimate_initial_step(self, order: int | None = None) -> float:
+        """A first step for the current state, for a method of that order or else for the solver's."""
+        self._require_idle()
+        return self._driver.initial_step(self._prepare(True), order)
+
+    def report(self) -> Report:
+        """Sizes, compile time and work counts, and each callable that runs in Python. It compiles if it has to."""
+        session = self._session
+        live = session.live if self._is_running and session.live else session.compiled()
+        names = live.diagram.names
+        return Report(
+            self.Solver.__name__,
+            self.size[0],
+            len(live.continuous),
+            len(live.discrete),
+            len(live.diagram.events),
+            [[names[step.cell] for step in (*loop.torn, *loop.steps)] for loop in live.functions.wiring.loops],
+            [names[cell] for cell in live.schedule.reordered()],
+            session.compilations,
+            session.tracing_seconds + self._driver.compile_seconds + live.run.compile_seconds(),
+            *map(operator.sub, self._work(), self._work_at_reset),  # type: ignore[arg-type]
+            python_callbacks=list(live.callbacks),  # type: ignore[misc]
+        )
+
+
+def _finite_time(time: Any) -> float:
+    if not (type(time) is float or isinstance(time, Real)) or not math.isfinite(time):
+        raise ValueError(f"the time must be a finite number, not {time!r}")
+    return float(time)

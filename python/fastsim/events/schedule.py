@@ -1,0 +1,58 @@
+"""Events at known times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._diagram.clocks import check_clock
+from .._diagram.protocol import At, Clock, Every, Value
+from ._event import Event, TimeFunction
+
+
+class Schedule(Event):
+    """Fires at `t_start + k * t_period` for k = 0, 1, ... up to `t_end`. Every solver lands on these times."""
+
+    _tunable = ("t_start", "t_end", "t_period")
+    t_start: Value
+    t_end: Value
+    t_period: Value
+
+    def __init__(
+        self,
+        t_start: Value = 0,
+        t_end: Value = None,
+        t_period: Value = 1,
+        func_act: TimeFunction | None = None,
+        tolerance: float = 1e-16,
+    ) -> None:
+        super().__init__(None, func_act, tolerance)
+        vars(self).update(t_start=t_start, t_end=t_end, t_period=t_period)
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        check_clock(self._clocks()[0], type(self).__name__)
+
+    def _clocks(self) -> Sequence[Clock]:
+        return [Every(self.t_period, self.t_start, self.t_end)]
+
+
+class ScheduleList(Event):
+    """Fires at each of the times `times_evt`, which must increase. Every solver lands on them."""
+
+    _tunable = ("times_evt",)
+    times_evt: Value
+
+    def __init__(self, times_evt: Value, func_act: TimeFunction | None = None, tolerance: float = 1e-16) -> None:
+        super().__init__(None, func_act, tolerance)
+        vars(self)["times_evt"] = list(times_evt) if isinstance(times_evt, range) else times_evt
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        (times,) = check_clock(self._clocks()[0], type(self).__name__)
+        if np.any(np.diff(times) <= 0):
+            raise ValueError(f"{type(self).__name__}: times_evt must be in ascending order")
+
+    def _clocks(self) -> Sequence[Clock]:
+        return [At(self.times_evt)]
