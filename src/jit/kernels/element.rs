@@ -6,7 +6,13 @@ pub trait Number: Copy + PartialOrd + Send + Sync + 'static {
     /// Integers saturate.
     fn from_f64(x: f64) -> Self;
 
+    /// Sums and products are spelled out, since the compiler will not inline all of `math::binary`.
     fn combine(self, op: Binary, other: Self) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
 }
 
 impl Number for f64 {
@@ -17,7 +23,11 @@ impl Number for f64 {
 
     #[inline(always)]
     fn combine(self, op: Binary, other: Self) -> Self {
-        math::binary(op, self, other)
+        match op {
+            Binary::Add => self + other,
+            Binary::Mul => self * other,
+            _ => math::binary(op, self, other),
+        }
     }
 }
 
@@ -29,7 +39,11 @@ impl Number for f32 {
 
     #[inline(always)]
     fn combine(self, op: Binary, other: Self) -> Self {
-        math::binary(op, self.into(), other.into()) as f32
+        match op {
+            Binary::Add => self + other,
+            Binary::Mul => self * other,
+            _ => math::binary(op, self.into(), other.into()) as f32,
+        }
     }
 }
 

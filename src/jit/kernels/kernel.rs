@@ -8,7 +8,8 @@ pub type Entry =
 pub struct Kernel {
     pub entry: Entry,
     pub scratch_bytes: usize,
-    plan: Arc<dyn Send + Sync>,
+    address: usize,
+    _plan: Arc<dyn Send + Sync>,
 }
 
 /// The pointers that one call of a kernel is given.
@@ -22,12 +23,13 @@ pub(super) struct Operands {
 impl Kernel {
     /// Stays valid when the kernel is moved.
     pub fn plan(&self) -> *const () {
-        Arc::as_ptr(&self.plan).cast()
+        std::ptr::with_exposed_provenance(self.address)
     }
 
     /// `entry` must read its first argument as a `P`.
     pub(super) fn new<P: Send + Sync + 'static>(entry: Entry, plan: P) -> Self {
-        Self { entry, scratch_bytes: 0, plan: Arc::new(plan) }
+        let plan = Arc::new(plan);
+        Self { entry, scratch_bytes: 0, address: Arc::as_ptr(&plan).expose_provenance(), _plan: plan }
     }
 
     pub(super) fn from_fn<F: Fn(Operands) + Send + Sync + 'static>(run: F) -> Self {

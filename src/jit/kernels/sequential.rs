@@ -43,11 +43,10 @@ pub fn argsort(descending: bool, ty: &Type) -> Kernel {
 
 /// The stable sort allocates, so this one breaks ties by index.
 fn sort_line<T: Number>(indices: &mut [i64], keys: &[T], descending: bool) {
-    let is_nan = |x: T| x.partial_cmp(&x).is_none();
     indices.iter_mut().zip(0..).for_each(|(index, i)| *index = i);
     indices.sort_unstable_by(|&i, &j| {
         let (a, b) = (keys[i as usize], keys[j as usize]);
-        let order = a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
+        let order = a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
         (if descending { order.reverse() } else { order }).then(i.cmp(&j))
     });
 }

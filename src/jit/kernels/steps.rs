@@ -1,5 +1,6 @@
 //! Kernels that are made of other kernels, with temporaries in scratch space.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use super::kernel::{Kernel, Operands};
@@ -61,13 +62,30 @@ impl Steps {
     }
 
     pub fn finish(mut self) -> Kernel {
-        if matches!(&self.steps[..], [(_, [Place::OUT, args @ ..])] if *args == Place::ARGS) {
-            return self.steps.remove(0).0;
+        if let [(_, [Place::OUT, args @ ..])] = self.steps[..]
+            && args.iter().zip(Place::ARGS).all(|(&place, own)| place == own || place.base == Base::Zero)
+        {
+            let kernel = self.steps.remove(0).0;
+            return if args == Place::ARGS { kernel } else { self.with_fixed(kernel, args) };
         }
         let inner_bytes = self.steps.iter().map(|(kernel, _)| kernel.scratch_bytes).max().unwrap_or(0);
         let scratch_bytes = self.temporary_bytes + inner_bytes;
         // SAFETY: each step was planned for its places, and its own scratch space follows the temporaries.
         Kernel::from_fn(move |at| unsafe { self.run(at) }).with_scratch(scratch_bytes)
+    }
+
+    /// The usual layer of a network is one step with constant arguments, and small ones feel every instruction.
+    fn with_fixed(self, kernel: Kernel, args: [Place; 3]) -> Kernel {
+        let fixed = args.map(|place| NonZero::new(place.offset.cast_unsigned()));
+        let (scratch_bytes, kept) = (kernel.scratch_bytes, self.kept);
+        let bound = Kernel::from_fn(move |at| {
+            let _alive = &kept;
+            let arg =
+                |i: usize| fixed[i].map_or(at.args[i], |address| std::ptr::with_exposed_provenance(address.get()));
+            // SAFETY: the kernel was planned for these places.
+            unsafe { kernel.run(Operands { args: [arg(0), arg(1), arg(2)], ..at }) }
+        });
+        bound.with_scratch(scratch_bytes)
     }
 
     #[inline(always)]

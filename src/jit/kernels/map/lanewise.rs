@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::jit::kernels::axes::{Axis, repeated, take_inner};
-use crate::jit::kernels::kernel::{Kernel, Operands};
+use crate::jit::kernels::kernel::{Entry, Kernel, Operands};
 use crate::jit::kernels::maths::{Use, vectorized};
 use crate::jit::kernels::simd::{Body, Function, Vector, WIDEST};
 use crate::jit::{Binary, Compare, DType, Elementwise, Narrow};
@@ -14,20 +14,21 @@ pub trait Lanewise: Send + Sync + 'static {
     /// The arguments that may repeat one element along the line.
     const REPEATABLE: Range<usize>;
 
+    /// How many arguments there are, if they and the result are all of the vectors' type.
+    const UNIFORM: Option<usize> = None;
+
     /// Computes `count <= LANES` elements.
     unsafe fn apply<V: Vector>(at: Operands, count: usize);
 }
 
-struct Lines<L> {
-    line: Axis,
-    lines: Axis,
-    op: PhantomData<L>,
-}
+/// Along a line, and from line to line.
+#[repr(transparent)]
+struct Lines<L>([Axis; 2], PhantomData<L>);
 
 impl<V: Vector, L: Lanewise> Body<V> for Lines<L> {
     #[inline(always)]
     unsafe fn run(&self, mut start: Operands) {
-        let (line, mut left) = (self.line, self.lines.length);
+        let (line, mut left) = (self.0[0], self.0[1].length);
         let mut repeats = [MaybeUninit::<V>::uninit(); 3];
         loop {
             let mut at = start;
@@ -48,15 +49,52 @@ impl<V: Vector, L: Lanewise> Body<V> for Lines<L> {
             if left == 0 {
                 return;
             }
-            start = self.lines.moved(start, 1);
+            start = self.0[1].moved(start, 1);
+        }
+    }
+}
+
+/// One line of uniform operands, of which argument `REPEATED` is one element. It starts in a few instructions.
+#[repr(transparent)]
+struct Flat<L, const REPEATED: usize>([Axis; 2], PhantomData<L>);
+
+const NONE: usize = 3;
+
+impl<V: Vector, L: Lanewise, const REPEATED: usize> Body<V> for Flat<L, REPEATED> {
+    #[inline(always)]
+    unsafe fn run(&self, mut at: Operands) {
+        let repeat;
+        let mut line = Axis { length: self.0[0].length, steps: [V::BYTES as isize; 4] };
+        if const { REPEATED != NONE } {
+            repeat = V::broadcast(at.args[REPEATED % NONE]);
+            (at.args[REPEATED % NONE], line.steps[REPEATED % NONE + 1]) = (std::ptr::from_ref(&repeat).cast(), 0);
+        }
+        for _ in 0..line.length / V::LANES {
+            L::apply::<V>(at, V::LANES);
+            at = line.moved(at, 1);
+        }
+        if line.length % V::LANES != 0 {
+            L::apply::<V>(at, line.length % V::LANES);
         }
     }
 }
 
 /// Along the last of `axes` every operand must be adjacent, or else repeated and [`Lanewise::REPEATABLE`].
-pub fn over_lines<V: Vector, L: Lanewise>(mut axes: Vec<Axis>) -> Kernel {
-    let (line, lines) = (axes.pop().expect("there is a line"), take_inner(&mut axes));
-    repeated(Body::<V>::kernel(Lines::<L> { line, lines, op: PhantomData }), &axes)
+pub fn over_lines<V: Vector, L: Lanewise>(axes: Vec<Axis>) -> Kernel {
+    let repeats = |arg: usize| Some(arg) < L::UNIFORM && axes[0].steps[arg + 1] == 0;
+    let entry = match (axes.len(), repeats(0), repeats(1), repeats(2)) {
+        (1, false, false, false) if const { L::UNIFORM.is_some() } => V::entry::<Flat<L, NONE>>(),
+        (1, true, false, _) if const { matches!(L::UNIFORM, Some(2)) } => V::entry::<Flat<L, 0>>(),
+        (1, false, true, _) if const { matches!(L::UNIFORM, Some(2)) } => V::entry::<Flat<L, 1>>(),
+        _ => V::entry::<Lines<L>>(),
+    };
+    nested(entry, axes, take_inner)
+}
+
+#[inline(never)]
+fn nested(entry: Entry, mut axes: Vec<Axis>, take_lines: fn(&mut Vec<Axis>) -> Axis) -> Kernel {
+    let line = axes.pop().expect("there is a line");
+    repeated(Kernel::new(entry, [line, take_lines(&mut axes)]), &axes)
 }
 
 /// `None` if the operation has no vector version. `from` is the type of the last argument.
@@ -67,7 +105,8 @@ pub fn plan<V: Vector>(op: Elementwise, from: DType, to: DType, axes: Vec<Axis>)
         type Made = Kernel;
 
         fn with<F: Function>(self) -> Kernel {
-            over_lines::<V, Each<F>>(self.0)
+            // Only the flat loop, since these functions are long.
+            nested(V::entry::<Flat<Each<F>, NONE>>(), self.0, |_| Axis::ONCE)
         }
     }
 
@@ -149,6 +188,7 @@ struct Both<P>(PhantomData<P>);
 
 impl<P: Pairwise> Lanewise for Both<P> {
     const REPEATABLE: Range<usize> = 0..2;
+    const UNIFORM: Option<usize> = Some(2);
 
     #[inline(always)]
     unsafe fn apply<V: Vector>(at: Operands, count: usize) {
@@ -157,11 +197,12 @@ impl<P: Pairwise> Lanewise for Both<P> {
 }
 
 macro_rules! lanewise {
-    ($at:ident, $count:ident; $($name:ident[$repeatable:expr] = $body:expr;)*) => {$(
+    ($at:ident, $count:ident; $($name:ident[$repeatable:expr $(, $uniform:literal)?] = $body:expr;)*) => {$(
         pub struct $name;
 
         impl Lanewise for $name {
             const REPEATABLE: Range<usize> = $repeatable;
+            $(const UNIFORM: Option<usize> = Some($uniform);)?
 
             #[inline(always)]
             unsafe fn apply<V: Vector>($at: Operands, $count: usize) {
@@ -172,9 +213,9 @@ macro_rules! lanewise {
 }
 
 lanewise! { at, n;
-    Identity[0..1] = arg::<V>(at, 0, n).store_some(at.out, n);
-    AddTo[0..1] = (V::load_some(at.out, n) + arg(at, 0, n)).store_some(at.out, n);
-    Fma[0..3] = arg::<V>(at, 0, n).mul_add(arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
+    Identity[0..1, 1] = arg::<V>(at, 0, n).store_some(at.out, n);
+    AddTo[0..1, 1] = (V::load_some(at.out, n) + arg(at, 0, n)).store_some(at.out, n);
+    Fma[0..3, 3] = arg::<V>(at, 0, n).mul_add(arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
     Select[1..3] = V::select(V::mask(load_flags(at.args[0], n)), arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
     Equal[0..2] = store_flags(V::bits(arg::<V>(at, 0, n).eq(arg(at, 1, n))), at.out, n);
     Unequal[0..2] = store_flags(!V::bits(arg::<V>(at, 0, n).eq(arg(at, 1, n))), at.out, n);
@@ -193,7 +234,7 @@ lanewise! { at, n;
         arg::<V>(at, 0, n).store_singles(if n == V::LANES { at.out } else { room.as_mut_ptr().cast() });
         copy_singles(room.as_ptr().cast(), at.out, n % V::LANES);
     };
-    RoundToSingle[0..0] = {
+    RoundToSingle[0..0, 1] = {
         let mut room = [0f32; WIDEST / 4];
         arg::<V>(at, 0, n).store_singles(room.as_mut_ptr().cast());
         V::load_singles(room.as_ptr().cast()).store_some(at.out, n)

@@ -38,11 +38,14 @@ fn vectorized(op: Elementwise, result: DType, args: &[(DType, Layout)]) -> Optio
 
     let last = args[args.len() - 1].0;
     let lanes = [DType::F64, DType::F32].into_iter().find(|&dtype| dtype == result || dtype == last)?;
-    let line = *loops(result, args).last()?;
+    let axes = loops(result, args);
+    let line = *axes.last()?;
+    // A long function would waste its lanes on short lines.
+    let short = axes.len() > 1 && line.length < 8 && matches!(op, Elementwise::Unary(_));
     let (mut steps, mut places, mut args) = (Steps::default(), Place::ARGS, args.to_vec());
     let can_repeat = |dtype| op.arity() > 1 && dtype == lanes;
     for (((dtype, layout), place), step) in args.iter_mut().zip(&mut places).zip(&line.steps[1..]) {
-        if *step != dtype.bytes() as isize && !(*step == 0 && can_repeat(*dtype)) {
+        if short || (*step != dtype.bytes() as isize && !(*step == 0 && can_repeat(*dtype))) {
             let (ordered, temporary) =
                 (Layout::row_major(&layout.shape), steps.temporary(layout.size() * dtype.bytes()));
             steps.push(copy(*dtype, &ordered, layout), temporary, &[*place]);

@@ -41,9 +41,9 @@ impl<V: Vector, const COLUMNS: usize, const CHAINS: usize> Body<V> for Dots<COLU
                     let spilled = sums;
                     grid.store_repaired::<V>(at, (&raw const spilled).cast(), [1, count], 0);
                 } else if let Some(activation) = grid.activation {
-                    sums.through(activation).store_some(at.out, count);
+                    sums.through(activation).store_few(at.out, count);
                 } else {
-                    sums.store_some(at.out, count);
+                    sums.store_few(at.out, count);
                 }
                 at = grid.row_blocks.moved(at, 1);
             }

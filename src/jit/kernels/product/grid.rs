@@ -1,5 +1,7 @@
 //! What the two loops of a product have in common.
 
+use super::packing::Encoding;
+use super::pairs;
 use crate::jit::Binary;
 use crate::jit::kernels::axes::Axis;
 use crate::jit::kernels::element::{Number, read, write};
@@ -20,8 +22,8 @@ pub struct Grid {
     pub lane: Axis,
     /// One vector of columns.
     pub vector: Axis,
-    /// Whether `b` is float32 whatever the others are.
-    pub singles: bool,
+    /// Of `b`.
+    pub encoding: Encoding,
     pub scaled: bool,
     /// Only for blocks of one row, and never together with `scaled`.
     pub activation: Option<Compiled>,
@@ -43,16 +45,22 @@ impl Grid {
         for (i, j) in (0..size[0]).flat_map(|i| (0..size[1]).map(move |j| (i, j))) {
             let at = self.lane.moved(self.vector.moved(self.row.moved(block, i), j / V::LANES), j % V::LANES);
             let sum = *sums.add(i * pitch + j);
-            write(at.out, if sum.into().is_nan() { self.scaled_sum(at) } else { sum });
+            write(at.out, if sum.is_nan() { self.scaled_sum(at) } else { sum });
         }
     }
 
-    unsafe fn scaled_sum<T: Number + Into<f64>>(&self, at: Operands) -> T {
+    unsafe fn scaled_sum<T: Number>(&self, at: Operands) -> T {
         let mut sum: T = read(at.args[2]);
-        for term in self.term.turns(at) {
-            let b = if self.singles { T::from_f64(read::<f32>(term.args[1]).into()) } else { read(term.args[1]) };
+        for (i, term) in self.term.turns(at).enumerate() {
+            let b = match self.encoding {
+                Encoding::Same => read(term.args[1]),
+                Encoding::Singles => T::from_f64(read::<f32>(term.args[1]).into()),
+                Encoding::Pairs { unit } => {
+                    T::from_f64(unit * pairs::weight(read(self.term.moved(at, i / 2 * 2).args[1]), i % 2 == 1))
+                }
+            };
             sum = sum.combine(Binary::Add, read::<T>(term.args[0]).combine(Binary::Scale, b));
-            if sum.into().is_nan() {
+            if sum.is_nan() {
                 break;
             }
         }

@@ -1,8 +1,9 @@
 //! Operands of a product, and the ways to bring them into the order that a loop needs.
 
 use super::Factor;
-use super::packing::{Format, packed};
+use super::packing::{Encoding, Format, packed};
 use crate::jit::kernels::copy;
+use crate::jit::kernels::simd::Vector;
 use crate::jit::kernels::steps::{Place, Steps};
 use crate::jit::{DType, Layout, Tensor};
 
@@ -36,6 +37,13 @@ pub struct Strips {
     pub step: isize,
     /// Whether the last group may be read whole.
     pub padded: bool,
+    pub encoding: Encoding,
+}
+
+impl Strips {
+    pub fn plain(matrix: Placed, step: isize) -> Self {
+        Self { matrix, step, padded: false, encoding: Encoding::Same }
+    }
 }
 
 /// Widening on load halves the bytes but doubles the arithmetic, so it pays once weights outgrow the first cache.
@@ -124,7 +132,9 @@ impl Matrix {
     pub fn with_adjacent_columns(&self, steps: &mut Steps) -> Placed {
         let [_, rows, columns] = self.distinct().shape.map(|length| length as isize);
         match self.source {
-            Source::Constant { .. } => self.pack(steps, Format { dtype: self.dtype, width: self.shape[2] }).matrix,
+            Source::Constant { .. } => {
+                self.pack(steps, Format { dtype: self.dtype, width: self.shape[2], paired: false }).matrix
+            }
             Source::Memory(place) if self.needs_copy() => {
                 let (from, temporary) = (self.distinct().layout(), steps.temporary(self.copied() * self.dtype.bytes()));
                 steps.push(copy(self.dtype, &Layout::row_major(&from.shape), &from), temporary, &[place]);
@@ -134,14 +144,12 @@ impl Matrix {
         }
     }
 
-    pub fn in_strips(&self, steps: &mut Steps, lanes: usize) -> Strips {
-        if self.is_constant() {
-            return self.pack(
-                steps,
-                Format { dtype: if self.stays_single() { DType::F32 } else { self.dtype }, width: lanes },
-            );
+    pub fn in_strips<V: Vector>(&self, steps: &mut Steps) -> Strips {
+        if !self.is_constant() {
+            return Strips::plain(self.with_adjacent_columns(steps), V::BYTES as isize);
         }
-        Strips { matrix: self.with_adjacent_columns(steps), step: (lanes * self.dtype.bytes()) as isize, padded: false }
+        let (dtype, paired) = if self.stays_single() { (DType::F32, V::WIDENS_BY_SHIFTS) } else { (self.dtype, false) };
+        self.pack(steps, Format { dtype, width: V::LANES, paired })
     }
 
     /// Columns are adjacent, or else their step is 0 and each row is one element repeated for a vector.
@@ -158,6 +166,15 @@ impl Matrix {
         let packed = packed(tensor, &self.distinct().layout(), format);
         let (strides, step) = (packed.strides(), packed.strip_bytes() as isize);
         let place = steps.keep(packed.clone(), packed.start());
-        Strips { matrix: self.placed(format.dtype, place, strides), step, padded: true }
+        let mut matrix = self.placed(format.dtype, place, strides);
+        let encoding = match packed.unit {
+            Some(unit) => {
+                matrix.steps[2] *= 2;
+                Encoding::Pairs { unit }
+            }
+            None if format.dtype == self.dtype => Encoding::Same,
+            None => Encoding::Singles,
+        };
+        Strips { matrix, step, padded: true, encoding }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::pairs;
 use crate::jit::kernels::simd::WIDEST;
 use crate::jit::{DType, Data, Layout, Tensor};
 
@@ -12,6 +13,16 @@ use crate::jit::{DType, Data, Layout, Tensor};
 pub struct Format {
     pub dtype: DType,
     pub width: usize,
+    /// Whether float32 rows are to be joined in pairs, if their values allow it.
+    pub paired: bool,
+}
+
+/// How the elements of a factor are stored, compared with the product's type.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Encoding {
+    Same,
+    Singles,
+    Pairs { unit: f64 },
 }
 
 #[derive(Clone, Copy)]
@@ -19,6 +30,8 @@ pub struct Format {
 struct Line([u8; WIDEST]);
 
 pub struct Packed {
+    /// Set if the rows have been joined in pairs.
+    pub unit: Option<f64>,
     lines: Vec<Line>,
     format: Format,
     strips: usize,
@@ -54,7 +67,7 @@ impl Packed {
         // An odd number of cache lines keeps strips that are read together out of each other's cache sets.
         let strip_lines = (layout.shape[1] * format.width * format.dtype.bytes()).div_ceil(WIDEST) | 1;
         let lines = vec![Line([0; WIDEST]); layout.shape[0] * strips * strip_lines];
-        let mut packed = Self { lines, format, strips, strip_lines, _source: tensor.clone() };
+        let mut packed = Self { unit: None, lines, format, strips, strip_lines, _source: tensor.clone() };
         match (tensor.storage(), format.dtype) {
             (Data::F32(data), DType::F32) => packed.fill(layout, |at| data[at]),
             (Data::F32(data), DType::F64) => packed.fill(layout, |at| f64::from(data[at])),
@@ -63,7 +76,31 @@ impl Packed {
             (_, DType::F32) => packed.fill(layout, |at| tensor.get(at).float() as f32),
             _ => packed.fill(layout, |at| tensor.get(at).int()),
         }
+        if format.paired {
+            packed.unit = packed.join_pairs(layout.shape[1], layout.shape[2]);
+        }
         packed
+    }
+
+    /// Two rows of a strip are one cache line before and after.
+    fn join_pairs(&mut self, rows: usize, columns: usize) -> Option<f64> {
+        const WIDTH: usize = WIDEST / 8;
+        assert!(self.format.dtype == DType::F32 && self.format.width == WIDTH);
+        // SAFETY: any bytes are valid floats.
+        let (_, lines, _) = unsafe { self.lines.align_to_mut::<[[f32; WIDTH]; 2]>() };
+        let unit = pairs::unit(lines.chunks(self.strip_lines).enumerate().flat_map(|(index, strip)| {
+            let filled = WIDTH.min(columns - index % self.strips * WIDTH);
+            strip[..rows / 2].iter().map(move |[_, second]| &second[..filled])
+        }))?;
+        let (reciprocal, start) = (unit.recip(), lines.as_mut_ptr());
+        for i in 0..lines.len() {
+            // SAFETY: the line is aligned for words, and as large as `WIDTH` of them.
+            unsafe {
+                let [first, second] = start.add(i).read().map(|row| row.map(|x| f64::from(x) * reciprocal));
+                start.add(i).cast::<[u64; WIDTH]>().write(std::array::from_fn(|j| pairs::joined(first[j], second[j])));
+            }
+        }
+        Some(unit)
     }
 
     fn fill<T>(&mut self, layout: &Layout, element: impl Fn(usize) -> T) {
@@ -104,7 +141,7 @@ mod tests {
     #[test]
     fn a_packed_tensor_is_shared_while_it_is_used() {
         let (tensor, layout) = (Tensor::from_f64(&[6], vec![1.0; 6]), Layout::row_major(&[1, 2, 3]));
-        let pack = |width| packed(&tensor.clone(), &layout, Format { dtype: DType::F64, width });
+        let pack = |width| packed(&tensor.clone(), &layout, Format { dtype: DType::F64, width, paired: false });
         let first = pack(2);
         assert!(Arc::ptr_eq(&first, &pack(2)) && !Arc::ptr_eq(&first, &pack(4)));
         let watcher = Arc::downgrade(&first);

@@ -1,12 +1,12 @@
-//! Chooses the loop and the orientation of a float product, and covers the result with blocks.
+//! Chooses the loop and the orientation of a float product.
 
 use std::marker::PhantomData;
 
-use super::dots::{block_width, dots};
-use super::grid::Grid;
-use super::matrix::{Matrix, Placed, Strips};
-use super::tile::{MOST_VECTORS, most_rows, tiles};
-use crate::jit::kernels::axes::{Axis, repeated};
+use super::cover::Cover;
+use super::dots::block_width;
+use super::matrix::Matrix;
+use super::plain::plain;
+use super::tile::most_rows;
 use crate::jit::kernels::maths::{Use, vectorized};
 use crate::jit::kernels::simd::{Compiled, Function, Vector};
 use crate::jit::kernels::steps::{Place, Steps};
@@ -23,9 +23,10 @@ pub struct Problem {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Loop {
+pub enum Loop {
     Tiles,
     Dots,
+    Outer,
 }
 
 pub fn plan<V: Vector>(given: Problem) -> Kernel {
@@ -34,18 +35,22 @@ pub fn plan<V: Vector>(given: Problem) -> Kernel {
     let orientations = [(given.clone().stacked(), 0), (given.transposed().stacked(), copied_back)];
     let ways = orientations
         .iter()
-        .flat_map(|(problem, copied)| [Loop::Tiles, Loop::Dots].map(|kind| (problem, *copied, kind)));
+        .flat_map(|(problem, copied)| [Loop::Tiles, Loop::Dots, Loop::Outer].map(|kind| (problem, *copied, kind)));
     let cost = |&(problem, copied, kind): &(&Problem, usize, Loop)| problem.cycles::<V>(kind) + copy_cycles(copied);
-    let (problem, copied, kind) = ways.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are four ways");
+    let best @ (problem, copied, kind) = ways.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are ways");
+    if batch > 1 && ((batch * m * n) as f64 * (4.0 + 1.5 * given.a.shape[2] as f64)) < cost(&best) {
+        return plain::<V::Element>(given);
+    }
 
     let mut steps = Steps::default();
     let result = if copied > 0 { steps.temporary(copied * dtype.bytes()) } else { Place::OUT };
-    let fusable = given.activation.filter(|_| problem.c.shape[1] == 1 && !given.scaled);
+    let fusable = given.activation.filter(|_| problem.c.shape[1] == 1 && kind != Loop::Outer && !given.scaled);
     let fused = fusable.and_then(|op| vectorized(op, Compile::<V>(PhantomData)));
     let cover = Cover::new::<V>(&mut steps, problem, kind, result, fused);
     match kind {
         Loop::Tiles => cover.with_tiles::<V>(&mut steps),
         Loop::Dots => cover.with_dots::<V>(&mut steps),
+        Loop::Outer => cover.with_outer_products::<V>(&mut steps),
     }
     if copied > 0 {
         let computed = Matrix::row_major(dtype, [batch, n, m], result).transposed();
@@ -96,8 +101,10 @@ impl Problem {
             Loop::Tiles => {
                 let vectors = n.div_ceil(V::LANES) as f64;
                 let loads = 0.5 / vectors.min(8.0) + 0.5 / m.min(most_rows::<V>()) as f64;
-                (vectors * (k as f64 * loads.max(0.5) + 2.0), copy_cycles(self.b.copied()), self.a.stays_single())
+                (vectors * (k as f64 * loads.max(0.5) + 4.0), copy_cycles(self.b.copied()), self.a.stays_single())
             }
+            Loop::Outer if k > 1 => return f64::INFINITY,
+            Loop::Outer => (4.0 + 2.0 * n.div_ceil(V::LANES) as f64, copy_cycles(self.b.copied()), false),
             Loop::Dots => {
                 let width = block_width::<V>(n);
                 let block = (width + 1) as f64 * k.div_ceil(V::LANES) as f64 * 0.7 + 1.5 * width as f64 + 10.0;
@@ -109,110 +116,7 @@ impl Problem {
         };
         // A large constant that has to be kept as float64 doubles its memory, which is worth only a large gain.
         let penalty = if widened { 1.5 } else { 1.0 };
-        penalty * (batch * m) as f64 * per_row + copies + copy_cycles(addend)
-    }
-}
-
-/// The operands as a loop reads them.
-struct Cover {
-    /// Everything but the blocks.
-    grid: Grid,
-    batch: Axis,
-    places: [Place; 4],
-    padded: bool,
-}
-
-impl Cover {
-    fn new<V: Vector>(
-        steps: &mut Steps,
-        problem: &Problem,
-        kind: Loop,
-        result: Place,
-        activation: Option<Compiled>,
-    ) -> Self {
-        let out = Matrix::row_major(problem.c.dtype, problem.c.shape, result).with_adjacent_columns(steps);
-        let (a, Strips { matrix: b, step, padded }) = match kind {
-            Loop::Tiles => (problem.a.in_memory(steps), problem.b.in_strips(steps, V::LANES)),
-            Loop::Dots => {
-                let columns = problem.b.transposed().with_adjacent_columns(steps);
-                let matrix = Placed { steps: [0, 2, 1].map(|axis| columns.steps[axis]), ..columns };
-                (problem.a.with_adjacent_columns(steps), Strips { matrix, step: 0, padded: false })
-            }
-        };
-        let (c, [batch, m, n], lanes) = (problem.c.as_addend(steps, V::LANES), out.shape, V::LANES as isize);
-        let grid = Grid {
-            row_blocks: Axis::ONCE,
-            column_blocks: Axis::ONCE,
-            last_lanes: V::LANES,
-            term: Axis { length: a.shape[2], steps: [0, a.steps[2], b.steps[1], 0] },
-            row: Axis { length: m, steps: [out.steps[1], a.steps[1], 0, c.steps[1]] },
-            lane: Axis { length: n, steps: [out.steps[2], 0, b.steps[2], c.steps[2]] },
-            vector: Axis { length: n.div_ceil(V::LANES), steps: [out.steps[2] * lanes, 0, step, c.steps[2] * lanes] },
-            singles: b.dtype != a.dtype,
-            scaled: problem.scaled,
-            activation,
-        };
-        let operands = [out, a, b, c];
-        let batch = Axis { length: batch, steps: operands.map(|operand| operand.steps[0]) };
-        Self { grid, batch, places: operands.map(|operand| operand.place), padded }
-    }
-
-    fn with_tiles<V: Vector>(&self, steps: &mut Steps) {
-        let Grid { row, vector, lane, .. } = self.grid;
-        let last_lanes = (lane.length - 1) % V::LANES + 1;
-        let whole = if self.padded { vector.length } else { lane.length / V::LANES };
-        let ragged = (whole < vector.length).then_some(Blocks { start: whole, size: 1, count: 1 });
-        for columns in Blocks::evenly(whole, MOST_VECTORS[usize::from(row.length > 1)]).chain(ragged) {
-            let last_lanes =
-                if columns.start + columns.size * columns.count == vector.length { last_lanes } else { V::LANES };
-            for rows in Blocks::evenly(row.length, most_rows::<V>()) {
-                let grid =
-                    Grid { row_blocks: rows.of(row), column_blocks: columns.of(vector), last_lanes, ..self.grid };
-                let start = |i: usize| row.steps[i] * rows.start as isize + vector.steps[i] * columns.start as isize;
-                self.push(
-                    steps,
-                    tiles::<V>(grid, rows.size, columns.size, columns.start == whole),
-                    [0, 1, 2, 3].map(start),
-                );
-            }
-        }
-    }
-
-    fn with_dots<V: Vector>(&self, steps: &mut Steps) {
-        let Grid { row, lane, .. } = self.grid;
-        let size = block_width::<V>(lane.length);
-        let column_blocks = Blocks { start: 0, size, count: lane.length.div_ceil(size) }.of(lane);
-        let grid = Grid { row_blocks: row, column_blocks, last_lanes: (lane.length - 1) % size + 1, ..self.grid };
-        self.push(steps, dots::<V>(grid, size), [0; 4]);
-    }
-
-    fn push(&self, steps: &mut Steps, kernel: Kernel, starts: [isize; 4]) {
-        let [out, args @ ..] = [0, 1, 2, 3].map(|i| self.places[i].moved(starts[i]));
-        steps.push(repeated(kernel, &[self.batch]), out, &args);
-    }
-}
-
-/// `count` blocks of `size` turns each, from turn `start`.
-#[derive(Clone, Copy)]
-struct Blocks {
-    start: usize,
-    size: usize,
-    count: usize,
-}
-
-impl Blocks {
-    /// As few blocks as possible, whose sizes differ by at most one.
-    fn evenly(total: usize, most: usize) -> impl Iterator<Item = Self> {
-        let count = total.div_ceil(most).max(1);
-        let (size, larger) = (total / count, total % count);
-        let both = [
-            Self { start: 0, size: size + 1, count: larger },
-            Self { start: larger * (size + 1), size, count: count - larger },
-        ];
-        both.into_iter().filter(|blocks| blocks.size * blocks.count > 0)
-    }
-
-    fn of(self, axis: Axis) -> Axis {
-        Axis { length: self.count, steps: axis.steps.map(|step| step * self.size as isize) }
+        let per_call = if kind == Loop::Dots { 45.0 } else { 30.0 };
+        batch as f64 * (penalty * m as f64 * per_row + per_call) + copies + copy_cycles(addend)
     }
 }

@@ -6,99 +6,124 @@
 use std::marker::PhantomData;
 
 use super::grid::Grid;
-use crate::jit::kernels::kernel::{Kernel, Operands};
+use super::packing::Encoding;
+use super::pairs;
+use crate::jit::kernels::kernel::{Entry, Kernel, Operands};
 use crate::jit::kernels::simd::{Body, Vector};
 
-/// The most vectors in a tile of one row, and in a taller one.
-pub const MOST_VECTORS: [usize; 2] = [8, 3];
+/// The most vectors in a tile of `rows` rows.
+pub const fn most_vectors<V: Vector>(rows: usize) -> usize {
+    match rows {
+        1 if V::FUSES => 8,
+        _ => 3,
+    }
+}
 
+/// A processor without fused multiply-add is too rare to compile large tiles for.
 pub const fn most_rows<V: Vector>() -> usize {
-    V::REGISTERS / 4
+    if V::FUSES { V::REGISTERS / 4 } else { 2 }
 }
 
 /// `ragged` tiles are one vector wide, and read only `last_lanes` columns of `b`.
 pub fn tiles<V: Vector>(grid: Grid, rows: usize, vectors: usize, ragged: bool) -> Kernel {
-    if ragged {
-        of_height::<V, Ragged, 1>(grid, rows)
-    } else if const { V::DOUBLE } && grid.singles {
-        of_size::<V, Singles>(grid, rows, vectors)
-    } else {
-        of_size::<V, Whole>(grid, rows, vectors)
-    }
+    let entry = match grid.encoding {
+        _ if ragged => of_height::<V, Ragged, 1>(rows),
+        Encoding::Singles if const { V::DOUBLE } => of_size::<V, Singles>(rows, vectors),
+        Encoding::Pairs { .. } if const { V::WIDENS_BY_SHIFTS } => of_size::<V, Pairs>(rows, vectors),
+        _ => of_size::<V, Whole>(rows, vectors),
+    };
+    let offsets = |step: isize| std::array::from_fn(|i| i as isize * step);
+    Kernel::new(entry, Tiling { grid, a_rows: offsets(grid.row.steps[1]), b_vectors: offsets(grid.vector.steps[2]) })
 }
 
-fn of_size<V: Vector, R: Reader>(grid: Grid, rows: usize, vectors: usize) -> Kernel {
+// Constant conditions keep the sizes that an instruction set never uses from being compiled.
+fn of_size<V: Vector, R: Reader>(rows: usize, vectors: usize) -> Entry {
     match vectors {
-        1 => of_height::<V, R, 1>(grid, rows),
-        2 => of_height::<V, R, 2>(grid, rows),
-        3 => of_height::<V, R, 3>(grid, rows),
-        4 => tile::<V, R, 1, 4>(grid),
-        5 => tile::<V, R, 1, 5>(grid),
-        6 => tile::<V, R, 1, 6>(grid),
-        7 => tile::<V, R, 1, 7>(grid),
-        _ => tile::<V, R, 1, 8>(grid),
+        1 => of_height::<V, R, 1>(rows),
+        2 => of_height::<V, R, 2>(rows),
+        4 if const { most_vectors::<V>(1) >= 4 } => V::entry::<Tile<R, 1, 4>>(),
+        5 if const { most_vectors::<V>(1) >= 5 } => V::entry::<Tile<R, 1, 5>>(),
+        6 if const { most_vectors::<V>(1) >= 6 } => V::entry::<Tile<R, 1, 6>>(),
+        7 if const { most_vectors::<V>(1) >= 7 } => V::entry::<Tile<R, 1, 7>>(),
+        8 if const { most_vectors::<V>(1) >= 8 } => V::entry::<Tile<R, 1, 8>>(),
+        _ => of_height::<V, R, 3>(rows),
     }
 }
 
-fn of_height<V: Vector, R: Reader, const VECTORS: usize>(grid: Grid, rows: usize) -> Kernel {
-    // A constant condition keeps the tiles that do not fit the registers from being compiled.
-    if const { most_rows::<V>() > 4 } {
-        match rows {
-            5 => return tile::<V, R, 5, VECTORS>(grid),
-            6 => return tile::<V, R, 6, VECTORS>(grid),
-            7 => return tile::<V, R, 7, VECTORS>(grid),
-            8 => return tile::<V, R, 8, VECTORS>(grid),
-            _ => {}
-        }
-    }
+fn of_height<V: Vector, R: Reader, const VECTORS: usize>(rows: usize) -> Entry {
     match rows {
-        1 => tile::<V, R, 1, VECTORS>(grid),
-        2 => tile::<V, R, 2, VECTORS>(grid),
-        3 => tile::<V, R, 3, VECTORS>(grid),
-        _ => tile::<V, R, 4, VECTORS>(grid),
+        1 => V::entry::<Tile<R, 1, VECTORS>>(),
+        3 if const { most_rows::<V>() >= 3 } => V::entry::<Tile<R, 3, VECTORS>>(),
+        4 if const { most_rows::<V>() >= 4 } => V::entry::<Tile<R, 4, VECTORS>>(),
+        5 if const { most_rows::<V>() >= 5 } => V::entry::<Tile<R, 5, VECTORS>>(),
+        6 if const { most_rows::<V>() >= 6 } => V::entry::<Tile<R, 6, VECTORS>>(),
+        7 if const { most_rows::<V>() >= 7 } => V::entry::<Tile<R, 7, VECTORS>>(),
+        8 if const { most_rows::<V>() >= 8 } => V::entry::<Tile<R, 8, VECTORS>>(),
+        _ => V::entry::<Tile<R, 2, VECTORS>>(),
     }
-}
-
-fn tile<V: Vector, R: Reader, const ROWS: usize, const VECTORS: usize>(grid: Grid) -> Kernel {
-    Body::<V>::kernel(Tile::<R, ROWS, VECTORS>(grid, PhantomData))
 }
 
 /// How a vector of `b` is read.
 trait Reader: Send + Sync + 'static {
-    unsafe fn load<V: Vector>(from: *const u8, lanes: usize) -> V;
+    const PAIRED: bool = false;
+
+    /// `odd` says whether the number of the term is, but only if `PAIRED`.
+    unsafe fn load<V: Vector>(from: *const u8, lanes: usize, odd: bool) -> V;
 }
 
 struct Whole;
 struct Singles;
+struct Pairs;
 struct Ragged;
 
 impl Reader for Whole {
     #[inline(always)]
-    unsafe fn load<V: Vector>(from: *const u8, _: usize) -> V {
+    unsafe fn load<V: Vector>(from: *const u8, _: usize, _: bool) -> V {
         V::load(from)
     }
 }
 
 impl Reader for Singles {
     #[inline(always)]
-    unsafe fn load<V: Vector>(from: *const u8, _: usize) -> V {
+    unsafe fn load<V: Vector>(from: *const u8, _: usize, _: bool) -> V {
         V::load_singles(from)
+    }
+}
+
+impl Reader for Pairs {
+    const PAIRED: bool = true;
+
+    #[inline(always)]
+    unsafe fn load<V: Vector>(from: *const u8, _: usize, odd: bool) -> V {
+        pairs::weights(V::load(if odd { from.sub(V::BYTES / 2) } else { from }), odd)
     }
 }
 
 impl Reader for Ragged {
     #[inline(always)]
-    unsafe fn load<V: Vector>(from: *const u8, lanes: usize) -> V {
+    unsafe fn load<V: Vector>(from: *const u8, lanes: usize, _: bool) -> V {
         V::load_part(from, lanes)
     }
 }
 
-struct Tile<R, const ROWS: usize, const VECTORS: usize>(Grid, PhantomData<R>);
+/// Given steps instead of these tables of offsets, the compiler chains the addresses, each waiting for the last.
+struct Tiling {
+    grid: Grid,
+    a_rows: [isize; 8],
+    b_vectors: [isize; 8],
+}
+
+/// A tile of one row computes a single block, since loops over blocks would slow the start of small layers.
+#[repr(transparent)]
+struct Tile<R, const ROWS: usize, const VECTORS: usize>(Tiling, PhantomData<R>);
 
 impl<V: Vector, R: Reader, const ROWS: usize, const VECTORS: usize> Body<V> for Tile<R, ROWS, VECTORS> {
     #[inline(always)]
     unsafe fn run(&self, mut strip: Operands) {
-        let grid = &self.0;
+        let grid = &self.0.grid;
+        if const { ROWS == 1 } {
+            return self.store(self.sums::<V>(strip, grid.last_lanes), strip, grid.last_lanes);
+        }
         for left in (0..grid.column_blocks.length).rev() {
             let (mut at, lanes) = (strip, if left == 0 { grid.last_lanes } else { V::LANES });
             for _ in 0..grid.row_blocks.length {
@@ -112,65 +137,101 @@ impl<V: Vector, R: Reader, const ROWS: usize, const VECTORS: usize> Body<V> for 
 
 impl<R: Reader, const ROWS: usize, const VECTORS: usize> Tile<R, ROWS, VECTORS> {
     #[inline(always)]
-    unsafe fn sums<V: Vector>(&self, mut at: Operands, lanes: usize) -> [[V; VECTORS]; ROWS] {
-        let grid = &self.0;
-        let zeros = [[V::splat(-0.0); VECTORS]; ROWS];
-        let mut sums = zeros;
+    unsafe fn sums<V: Vector>(&self, at: Operands, lanes: usize) -> [[V; VECTORS]; ROWS] {
+        let mut sums = [[V::splat(-0.0); VECTORS]; ROWS];
+        if const { R::PAIRED }
+            && let Encoding::Pairs { unit } = self.0.grid.encoding
+        {
+            sums = self.with_terms(sums, at, lanes);
+            return self.with_addend(sums, V::splat(unit), at, lanes);
+        }
+        self.with_terms(self.with_addend(sums, V::splat(1.0), at, lanes), at, lanes)
+    }
+
+    /// `sums · factor + c`.
+    #[inline(always)]
+    unsafe fn with_addend<V: Vector>(
+        &self,
+        mut sums: [[V; VECTORS]; ROWS],
+        factor: V,
+        at: Operands,
+        lanes: usize,
+    ) -> [[V; VECTORS]; ROWS] {
+        let (grid, mut row) = (&self.0.grid, at.args[2]);
         for i in 0..ROWS {
             for v in 0..VECTORS {
-                let addend = grid.vector.moved(grid.row.moved(at, i), v).args[2];
-                sums[i][v] = if v + 1 < VECTORS { V::load(addend) } else { V::load_some(addend, lanes) };
+                let from = row.offset(v as isize * grid.vector.steps[3]);
+                let addend = if v + 1 < VECTORS { V::load(from) } else { V::load_some(from, lanes) };
+                sums[i][v] = if const { R::PAIRED } { sums[i][v].mul_add(factor, addend) } else { addend };
             }
+            row = row.wrapping_offset(grid.row.steps[3]);
         }
-        // Two multipliers of latency four need eight sums in flight, so small tiles keep several sets of them.
-        let mut terms = grid.term.length;
+        sums
+    }
+
+    /// Two multipliers of latency four need eight sums in flight, so small tiles keep several sets of them.
+    #[inline(always)]
+    unsafe fn with_terms<V: Vector>(
+        &self,
+        mut sums: [[V; VECTORS]; ROWS],
+        mut at: Operands,
+        lanes: usize,
+    ) -> [[V; VECTORS]; ROWS] {
+        let (mut terms, zeros) = (self.0.grid.term.length, [[V::splat(-0.0); VECTORS]; ROWS]);
         if const { ROWS * VECTORS < 8 && ROWS * VECTORS * 3 <= V::REGISTERS } {
             let mut second = zeros;
             if const { ROWS * VECTORS < 4 } && terms >= 8 {
                 let (mut third, mut fourth) = (zeros, zeros);
                 for _ in 0..terms / 4 {
-                    self.add_term(&mut sums, &mut at, lanes);
-                    self.add_term(&mut second, &mut at, lanes);
-                    self.add_term(&mut third, &mut at, lanes);
-                    self.add_term(&mut fourth, &mut at, lanes);
+                    self.add_term(&mut sums, &mut at, lanes, false);
+                    self.add_term(&mut second, &mut at, lanes, true);
+                    self.add_term(&mut third, &mut at, lanes, false);
+                    self.add_term(&mut fourth, &mut at, lanes, true);
                 }
                 (sums, second, terms) = (added(sums, third), added(second, fourth), terms % 4);
             }
             for _ in 0..terms / 2 {
-                self.add_term(&mut sums, &mut at, lanes);
-                self.add_term(&mut second, &mut at, lanes);
+                self.add_term(&mut sums, &mut at, lanes, false);
+                self.add_term(&mut second, &mut at, lanes, true);
             }
             if terms % 2 == 1 {
-                self.add_term(&mut sums, &mut at, lanes);
+                self.add_term(&mut sums, &mut at, lanes, false);
             }
             return added(sums, second);
         }
+        if const { R::PAIRED } {
+            for _ in 0..terms / 2 {
+                self.add_term(&mut sums, &mut at, lanes, false);
+                self.add_term(&mut sums, &mut at, lanes, true);
+            }
+            terms %= 2;
+        }
         for _ in 0..terms {
-            self.add_term(&mut sums, &mut at, lanes);
+            self.add_term(&mut sums, &mut at, lanes, false);
         }
         sums
     }
 
     #[inline(always)]
-    unsafe fn add_term<V: Vector>(&self, sums: &mut [[V; VECTORS]; ROWS], at: &mut Operands, lanes: usize) {
-        let grid = &self.0;
+    unsafe fn add_term<V: Vector>(&self, sums: &mut [[V; VECTORS]; ROWS], at: &mut Operands, lanes: usize, odd: bool) {
+        let grid = &self.0.grid;
         let mut b = [V::splat(0.0); VECTORS];
         for v in 0..VECTORS {
-            b[v] = R::load(at.args[1].offset(v as isize * grid.vector.steps[2]), lanes);
+            b[v] = R::load(at.args[1].offset(self.0.b_vectors[v]), lanes, odd);
         }
         for i in 0..ROWS {
-            let a = V::broadcast(at.args[0].offset(i as isize * grid.row.steps[1]));
+            let a = V::broadcast(at.args[0].offset(self.0.a_rows[i]));
             for v in 0..VECTORS {
                 sums[i][v] = a.mul_add(b[v], sums[i][v]);
             }
         }
         at.args[0] = at.args[0].wrapping_offset(grid.term.steps[1]);
-        at.args[1] = at.args[1].wrapping_offset(grid.term.steps[2]);
+        at.args[1] = at.args[1].wrapping_offset(if R::PAIRED { V::BYTES as isize / 2 } else { grid.term.steps[2] });
     }
 
     #[inline(always)]
     unsafe fn store<V: Vector>(&self, mut sums: [[V; VECTORS]; ROWS], at: Operands, lanes: usize) {
-        let grid = &self.0;
+        let grid = &self.0.grid;
         if grid.scaled && holds_nan(&sums) {
             let mut spilled = [[V::splat(0.0); VECTORS]; ROWS];
             for i in 0..ROWS {
@@ -194,7 +255,8 @@ impl<R: Reader, const ROWS: usize, const VECTORS: usize> Tile<R, ROWS, VECTORS> 
             for v in 0..VECTORS - 1 {
                 sums[i][v].store(out.add(v * V::BYTES));
             }
-            sums[i][VECTORS - 1].store_some(out.add((VECTORS - 1) * V::BYTES), lanes);
+            let (last, to) = (sums[i][VECTORS - 1], out.add((VECTORS - 1) * V::BYTES));
+            if const { ROWS == 1 } { last.store_few(to, lanes) } else { last.store_some(to, lanes) }
         }
     }
 }

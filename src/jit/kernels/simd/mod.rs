@@ -59,6 +59,8 @@ pub trait Vector:
     const DOUBLE: bool = size_of::<Self::Element>() == 8;
     /// Whether [`Self::scaled`] is one instruction.
     const SCALES: bool = false;
+    /// Whether float32 numbers are widened faster by shifts, for which it has [`Self::shifted_right_signed`].
+    const WIDENS_BY_SHIFTS: bool = false;
     /// Whether [`Self::mul_add`] rounds once.
     const FUSES: bool = true;
 
@@ -91,9 +93,12 @@ pub trait Vector:
     /// Shifts the bits of each lane.
     fn shifted_left(self, bits: u32) -> Self;
     fn shifted_right(self, bits: u32) -> Self;
+    fn shifted_right_signed(self, _bits: u32) -> Self {
+        unreachable!("only where `WIDENS_BY_SHIFTS`")
+    }
     /// `self · 2^exponent`, where [`Self::SCALES`].
     fn scaled(self, _exponent: Self) -> Self {
-        self
+        unreachable!("only where `SCALES`")
     }
 
     fn eq(self, other: Self) -> Self::Mask;
@@ -128,6 +133,20 @@ pub trait Vector:
     #[inline(always)]
     unsafe fn store_some(self, to: *mut u8, count: usize) {
         if count == Self::LANES { self.store(to) } else { self.store_part(to, count) }
+    }
+
+    /// As [`Self::store_some`], for a result that is read at once: a load must wait for a masked store to finish.
+    #[inline(always)]
+    unsafe fn store_few(self, to: *mut u8, count: usize) {
+        let (from, to) = (std::ptr::from_ref(&self).cast::<Self::Element>(), to.cast::<Self::Element>());
+        match count {
+            _ if count == Self::LANES => self.store(to.cast()),
+            1 => from.copy_to_nonoverlapping(to, 1),
+            2 => from.copy_to_nonoverlapping(to, 2),
+            3 if const { Self::LANES > 3 } => from.copy_to_nonoverlapping(to, 3),
+            4 if const { Self::LANES > 4 } => from.copy_to_nonoverlapping(to, 4),
+            _ => self.store_part(to.cast(), count),
+        }
     }
 
     #[inline(always)]

@@ -138,6 +138,7 @@ impl Vector for F64x8 {
     const LANES: usize = 8;
     const REGISTERS: usize = 32;
     const SCALES: bool = true;
+    const WIDENS_BY_SHIFTS: bool = true;
 
     common! { __m512d, _mm512_set1_pd, _mm512_cvtsd_f64, _mm512_loadu_pd, _mm512_storeu_pd, _mm512_fmadd_pd,
         _mm512_sqrt_pd, _mm512_roundscale_pd, _mm512_min_pd, _mm512_max_pd, _mm512_cmp_pd_mask
@@ -155,6 +156,8 @@ impl Vector for F64x8 {
             Self(_mm512_castsi512_pd(_mm512_sll_epi64(_mm512_castpd_si512(self.0), distance(bits))));
         shifted_right(self, bits: u32) -> Self =
             Self(_mm512_castsi512_pd(_mm512_srl_epi64(_mm512_castpd_si512(self.0), distance(bits))));
+        shifted_right_signed(self, bits: u32) -> Self =
+            Self(_mm512_castsi512_pd(_mm512_sra_epi64(_mm512_castpd_si512(self.0), distance(bits))));
         scaled(self, exponent: Self) -> Self = Self(_mm512_scalef_pd(self.0, exponent.0));
         select(mask: Self::Mask, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_pd(mask, no.0, yes.0));
         bits(mask: Self::Mask) -> u32 = mask.into();

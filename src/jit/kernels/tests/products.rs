@@ -2,7 +2,7 @@ use fastrand::Rng;
 
 use super::support::*;
 use crate::jit::kernels::{Factor, Product, product};
-use crate::jit::{Binary, DType, Elementwise, Layout, Op, Unary};
+use crate::jit::{Binary, DType, Data, Elementwise, Layout, Op, Tensor, Unary};
 
 /// An operand, and how the kernel is told of it.
 fn any_factor(rng: &mut Rng, dtype: DType, shape: &[usize], awkward: f64) -> (Strided, Factor) {
@@ -67,5 +67,32 @@ fn long_products_match_the_interpreter() {
         let mut sizes = [rng.usize(1..=2), rng.usize(1..=40), rng.usize(1..=300)];
         rng.shuffle(&mut sizes);
         check_product(rng, &[], sizes);
+    });
+}
+
+#[test]
+fn large_float32_weights_are_used_exactly() {
+    cases(24, |rng| {
+        let (m, n) = (pick(rng, &[1, 1, 2, 5, 8]), pick(rng, &[8, 13, 24, 45, 70, 131]));
+        let (k, scale, scaled) = (4700 / n + rng.usize(1..=4), pick(rng, &[1.0, 16.0]), rng.bool());
+        // Multiples of one power of two, so that sums are exact in float64.
+        let mut weights: Vec<_> =
+            (0..k * n).map(|_| (rng.i32(-1 << 22..1 << 22) | 1) as f32 * scale / 4194304.0).collect();
+        if rng.u8(..4) == 0 {
+            weights[rng.usize(..k * n)] = pick(rng, &AWKWARD) as f32;
+        }
+        let w = Tensor::new(&[k, n], Data::F32(weights)).converted(DType::F64);
+        let x = Strided::row_major(&any_tensor(rng, DType::F64, &[m, k], 0.5 / k as f64));
+        let (a, b) = (Factor::Memory(x.layout.clone()), Factor::Constant(w.clone(), Layout::row_major(&[k, n])));
+        let kernel = product(Product { dtype: DType::F64, a, b, scaled, addend: None, activation: None });
+        check(&kernel, &Op::MatMul { scaled }, &[x, Strided::row_major(&w)], 0.0);
+    });
+}
+
+#[test]
+fn batches_of_tiny_products_match_the_interpreter() {
+    cases(200, |rng| {
+        let (batch, sizes) = (rng.usize(2..=20), [(); 3].map(|()| rng.usize(1..=4)));
+        check_product(rng, &[batch], sizes);
     });
 }
