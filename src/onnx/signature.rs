@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::initializers;
-use super::schema::{ValueInfoProto, tensor_shape_proto::Dimension};
+use super::schema::{NodeProto, ValueInfoProto, tensor_shape_proto::Dimension};
 use super::{Elem, Model, refuse};
 use crate::jit::{Result, Shape};
 
@@ -63,6 +63,13 @@ impl Model {
 
     pub fn outputs(&self) -> Vec<&str> {
         self.graph.output.iter().map(ValueInfoProto::name).collect()
+    }
+
+    /// Whether an input, initializer or node of the top-level graph has this name.
+    pub fn defines(&self, name: &str) -> bool {
+        let is_output = |node: &NodeProto| node.output.iter().any(|output| output == name);
+        let is_input = self.graph.input.iter().any(|input| input.name() == name);
+        is_input || initializers(&self.graph).any(|stored| stored.0 == name) || self.graph.node.iter().any(is_output)
     }
 
     pub fn producer(&self) -> String {

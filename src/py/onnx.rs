@@ -92,6 +92,10 @@ impl PyModel {
         self.0.outputs()
     }
 
+    fn defines(&self, name: &str) -> bool {
+        self.0.defines(name)
+    }
+
     fn opsets(&self) -> BTreeMap<&str, i64> {
         self.0.opsets()
     }

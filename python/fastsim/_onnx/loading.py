@@ -40,7 +40,9 @@ def load(
     kept = model.outputs() if outputs is None else names_of("outputs", outputs)
     if not kept:
         raise ModelError("it has no outputs" if outputs is None else "`outputs` is empty")
-    lowered = kept + [name for name in dict.fromkeys(names_of("state", state.values())) if name not in kept]
+    for option, names in [("outputs", [] if outputs is None else kept), ("state", names_of("state", state.values()))]:
+        check_names(option, [name for name in names if not model.defines(name)], model.outputs(), "outputs")
+    lowered = kept + [name for name in dict.fromkeys(state.values()) if name not in kept]
     weights = select_weights(model, tunable, [each.name for each in inputs] + list(fixed), lowered)
     options = replace(options, outputs=lowered, constants=fixed, tunable=list(weights.values()))
     resolved, complaints = resolve_shapes(inputs, shapes, state)

@@ -2,6 +2,7 @@
 
 import copyreg
 import math
+import numbers
 import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -238,7 +239,7 @@ class ONNXFunction(_native.FastCall, Block):
         period = self.sample_time
         if period is None and self._feedback:
             raise ValueError("`state` needs `sample_time`: recurrent tensors advance once per tick")
-        if period is not None and not 0 < float(period) < math.inf:
+        if period is not None and not (isinstance(period, numbers.Real | Parameter) and 0 < float(period) < math.inf):
             raise ValueError(f"`sample_time` must be a positive number of seconds or None, not {period!r}")
         starts = mapping_of("initial_state", self.initial_state)
         check_names("initial_state", starts, self._feedback, "state inputs")
