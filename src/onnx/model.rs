@@ -58,7 +58,7 @@ impl Model {
         screen(&bytes)?;
         let damaged = |error| Error::Invalid(format!("the file is damaged, or is not an ONNX model ({error})"));
         let mut proto = ModelProto::decode(bytes.clone()).map_err(damaged)?;
-        let Some(graph) = proto.graph.take() else {
+        let Some(mut graph) = proto.graph.take() else {
             refuse!("the file has no graph: it is truncated, or is not an ONNX model")
         };
         // Opsets came with version 3 of the format, and are written after the graph.
@@ -66,8 +66,10 @@ impl Model {
         ensure!(has_opsets, "the file declares no opset, so it is probably truncated; download or export it again");
         let key = |f: &FunctionProto| [plain_domain(f.domain()), f.name(), f.overload()].map(String::from);
         let functions = proto.functions.iter().map(key).zip(0..).collect();
+        let taken = |tensor: &mut TensorProto| Some((address(&*tensor), (tensors::take_floats(tensor)?, Elem::F32)));
+        let decoded = Mutex::new(graph.initializer.iter_mut().filter_map(taken).collect());
         let side_files = SideFiles::new(path, side_files);
-        Ok(Self { bytes, proto, graph: Box::new(graph), side_files, functions, decoded: Mutex::default() })
+        Ok(Self { bytes, proto, graph: Box::new(graph), side_files, functions, decoded })
     }
 
     pub fn bytes(&self) -> &Bytes {

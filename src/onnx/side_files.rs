@@ -77,7 +77,7 @@ impl SideFiles {
         );
         ensure!(
             end <= content.len(),
-            "the side file {location:?} is too short, with {} bytes where {end} are needed; copy it again",
+            "the side file {location:?} is too short, at {} bytes; download or copy it again",
             content.len()
         );
         Ok(content.slice(offset..end))

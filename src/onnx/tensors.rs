@@ -10,7 +10,7 @@ use crate::jit::{Data, Result, Scalar, Shape, Tensor, Type};
 pub fn shape_of(dims: &[i64]) -> Result<Shape> {
     ensure!(dims.len() <= 32 && dims.iter().all(|&length| length >= 0), "its shape is negative or has over 32 axes");
     let span = dims.iter().fold(1usize, |span, &length| span.saturating_mul(length.max(1) as usize));
-    limits::check(span, limits::ELEMENTS, &format!("elements in one tensor, with the shape {dims:?}"))?;
+    limits::check(span, limits::ELEMENTS, "elements in one tensor")?;
     Ok(dims.iter().map(|&length| length as usize).collect())
 }
 
@@ -32,6 +32,16 @@ pub fn decode(proto: &TensorProto, side_files: &SideFiles) -> Result<(Tensor, El
     let too_large = elem == Elem::U64 && matches!(&data, Data::I64(values) if values.iter().any(|&i| i < 0));
     ensure!(!too_large, "it holds uint64 values of 2^63 or more, which are not supported");
     Ok((Tensor::new(&shape, data), elem))
+}
+
+/// Moves a plain list of floats out of its message, so that large weights are not held twice.
+pub fn take_floats(proto: &mut TensorProto) -> Option<Tensor> {
+    let is_plain = Elem::from_code(proto.data_type().into()) == Ok(Elem::F32)
+        && proto.raw_data().is_empty()
+        && matches!(Extent::of(proto), Ok(None));
+    let shape =
+        shape_of(&proto.dims).ok().filter(|shape| is_plain && proto.float_data.len() == shape.iter().product())?;
+    Some(Tensor::new(&shape, Data::F32(std::mem::take(&mut proto.float_data))))
 }
 
 fn from_raw(elem: Elem, raw: &[u8]) -> Data {

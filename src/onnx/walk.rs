@@ -138,6 +138,8 @@ impl<'m> Importer<'m> {
             Ok(value) => return Ok(Some(value)),
             // A subgraph has left the obstacles.
             Err(Error::Invalid(why)) if why.is_empty() => {}
+            // That is one obstacle, however many tensors the file holds.
+            Err(Error::Invalid(why)) if why.starts_with("the side file") => self.obstacles.push(why),
             Err(Error::Invalid(why)) => self.obstacles.push(format!("{}: {why}", place())),
             Err(Error::Limit(why)) if why.contains(", at ") => return Err(Error::Limit(why)),
             Err(Error::Limit(why)) => return Err(Error::Limit(format!("{why}, at {}", place()))),
