@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import ArrayLike
+
+from . import _study
 from ._diagram.block import Block
-from ._diagram.cell import refuse_tracing
+from ._diagram.cell import Array, refuse_tracing
 from ._diagram.connection import Connection
 from ._diagram.driver import Driver
 from ._diagram.flatten import Diagram
@@ -19,6 +22,7 @@ from ._diagram.subsystem import Container
 from ._errors import SimulationError, StopSimulation
 from ._progress import Progress
 from ._report import Report
+from ._trace import Parameter
 from .events import Event
 from .solvers import SSPRK22
 from .solvers._solver import Solver as SolverBase
@@ -344,6 +348,25 @@ class Simulation(Container):
         """A first step for the current state, for a method of that order or else for the solver's."""
         self._require_idle()
         return self._driver.initial_step(self._prepare(True), order)
+
+    # Runs from the initial state, which leave the simulation as it was
+
+    def sensitivity(self, scope: Block, times: ArrayLike, wrt: Iterable[Parameter]) -> tuple[Array, list[Array]]:
+        """The scope's channels at these times as `values[channel, time]`, and their derivatives.
+
+        For each Parameter in `wrt` there is one array `d[channel, time, ...]` that ends in that parameter's shape.
+        The cost grows with the number of elements in `wrt`; see `gradient` for many.
+        """
+        return _study.sensitivity(self, scope, times, wrt)
+
+    def gradient(
+        self, loss: Callable[..., Any], scope: Block, times: ArrayLike, wrt: Iterable[Parameter]
+    ) -> tuple[float, list[Any]]:
+        """`loss(values)` for the values of `sensitivity`, and its gradient by each Parameter in `wrt`.
+
+        It takes one reverse pass, however many parameters there are. `loss` is traced, and may read parameters.
+        """
+        return _study.gradient(self, loss, scope, times, wrt)
 
     def report(self) -> Report:
         """Sizes, compile time and work counts, and each callable that runs in Python. It compiles if it has to."""

@@ -126,7 +126,7 @@ class Driver:
         elif kind == "fault" and "(raised at " in (message or "") and not session.replays_faults:
             session.replays_faults = session.stale = True
         elif kind != "retry":
-            raise SimulationError(self._explain(live, outcome))
+            raise SimulationError(explain(live, outcome, session.clock[0]))
         return self.load()
 
     def finish(self) -> None:
@@ -167,19 +167,20 @@ class Driver:
             else:
                 cell.set(state, value)
 
-    def _explain(self, live: Live, outcome: "_Outcome") -> str:
-        kind, index, message = outcome
-        if kind == "fault":
-            return f"at t = {self.session.clock[0]:.9g}, {message}"
-        if kind == "solver":
-            return f"{message}" + ("" if index is None else f" (it is {live.state_name(index)})")
-        name, t = live.trigger_name(len(live.schedule.clocks) + (index or 0)), float(message or "nan")
-        if kind == "nan":
-            return f"the guard of {name} is NaN at t = {t:.9g}, so its crossings cannot be found"
-        return (
-            f"{name} fires ever faster at t = {t:.9g} (Zeno behaviour, or chattering), so time cannot go on; "
-            "add hysteresis, or switch the model to a state of rest"
-        )
+
+def explain(live: Live, outcome: "_Outcome", now: float) -> str:
+    kind, index, message = outcome
+    if kind == "fault":
+        return f"at t = {now:.9g}, {message}"
+    if kind == "solver":
+        return f"{message}" + ("" if index is None else f" (it is {live.state_name(index)})")
+    name, t = live.trigger_name(len(live.schedule.clocks) + (index or 0)), float(message or "nan")
+    if kind == "nan":
+        return f"the guard of {name} is NaN at t = {t:.9g}, so its crossings cannot be found"
+    return (
+        f"{name} fires ever faster at t = {t:.9g} (Zeno behaviour, or chattering), so time cannot go on; "
+        "add hysteresis, or switch the model to a state of rest"
+    )
 
 
 def limited(control: "_Control", live: Live) -> "_Control":

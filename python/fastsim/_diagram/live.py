@@ -68,6 +68,8 @@ class Live:
         self.continuous, self.discrete, self.parameters = self.vectors
         self.initial_states = self.continuous.copy(), self.discrete.copy()
         self.run = _native.Run(self.system, method, scopes, [clock, *self.vectors])
+        # What `_study` has compiled for each scope.
+        self.studies: dict[Cell, Any] = {}
         self._bind()
         self.load_slots()
 

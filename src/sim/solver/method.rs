@@ -177,3 +177,30 @@ impl RosenbrockTableau {
         (1..TERMS).take_while(|&power| (result[power] * factorial(power) - 1.0).abs() < 1e-9).count() as u32
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(order: u32, last_row: &[f64], error: &[f64]) -> Option<String> {
+        let a = [vec![], vec![0.5], last_row.to_vec()];
+        Tableau::new(order, &a, &[1.0 / 6.0, 2.0 / 3.0, 1.0 / 6.0], error).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_tableau_must_have_the_order_that_it_claims() {
+        assert_eq!(refusal(3, &[-1.0, 2.0], &[]), None);
+        assert_eq!(refusal(4, &[-1.0, 2.0], &[]).unwrap(), "the tableau has order 3, not 4");
+        // The nodes are still right, so only a condition on a branched tree can notice.
+        assert_eq!(refusal(3, &[0.0, 1.0], &[]).unwrap(), "the tableau has order 2, not 3");
+        assert!(refusal(3, &[-1.0, 2.0], &[0.1]).unwrap().contains("not consistent"));
+        assert!(refusal(3, &[-1.0, 2.0, 0.0, 1.0], &[]).unwrap().contains("lower triangular"));
+    }
+
+    #[test]
+    fn a_rosenbrock_tableau_is_checked_too() {
+        let one_stage = |gamma: f64, order: u32| RosenbrockTableau::new(order, gamma, &[vec![]], &[vec![]], &[]);
+        assert!(one_stage(1.0, 1).is_ok());
+        assert!(one_stage(1.0, 2).is_err() && one_stage(0.9, 1).is_err());
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::maps::{Maps, Point};
+use super::maps::{Map, Maps, Point};
 use super::reader::Reader;
 use super::shifts::{MOST_SWITCHES, Shift};
 use super::switches::{Place, Search};
@@ -14,6 +14,15 @@ use crate::sim::solver::{Constants, Control, Span, Stages, Stepper, Tableau, res
 
 /// Events at one instant move together if their shifts agree to this fraction.
 const TOGETHER: f64 = 1e-6;
+
+/// An instant whose time may move, until it is known which triggers set that time.
+struct Arrival {
+    state: State,
+    /// The length of the step that led here; zero at the start.
+    step: f64,
+    /// The jump that the loop makes before it looks for triggers.
+    settle: Option<Map>,
+}
 
 pub struct Follower<'a> {
     study: &'a Study,
@@ -35,8 +44,7 @@ pub struct Follower<'a> {
     decisions: Option<f64>,
     /// The longest step that the tangents are expected to allow.
     longest: f64,
-    /// The state before the events of this instant and the step that led there, until the first of them fire.
-    arrival: Option<(State, f64)>,
+    arrival: Option<Arrival>,
     /// Whether the tangents follow an event that moves.
     shifted: bool,
     slopes: Vec<f64>,
@@ -113,7 +121,7 @@ impl<'a> Follower<'a> {
 
     /// Follows a run that has not done anything yet through its initial values.
     pub fn begin(&mut self, run: &Run) -> Result<(), Error> {
-        self.arrival = Some((run.state.clone(), 0.0));
+        self.arrival = Some(Arrival { state: run.state.clone(), step: 0.0, settle: None });
         self.through_jump(self.maps.functions.initial, Point::of(&run.state))
     }
 
@@ -135,7 +143,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn through_jump(&mut self, map: super::maps::Map, at: Point<'_>) -> Result<(), Error> {
+    fn through_jump(&mut self, map: Map, at: Point<'_>) -> Result<(), Error> {
         self.tape.iter_mut().for_each(|tape| tape.jump(map, at));
         self.tangents.iter_mut().try_for_each(|tangents| tangents.jump(&mut self.maps, map, at))?;
         self.note_jump();
@@ -234,7 +242,8 @@ impl<'a> Follower<'a> {
         let (at, functions) = (Point::of(state), self.maps.functions.clone());
         // A guard that fires at the very start was not located there.
         let candidates = if step == 0.0 { functions.moving_clocks.len() } else { fired.len() };
-        let triggers = (0..candidates).filter(|&trigger| fired[trigger] != 0.0 && !self.study.inert[trigger]);
+        let triggers =
+            (0..candidates.min(fired.len())).filter(|&trigger| fired[trigger] != 0.0 && !self.study.inert[trigger]);
         if triggers.clone().all(|trigger| functions.moving_clocks.get(trigger) == Some(&false)) {
             return Ok(());
         }
@@ -303,19 +312,24 @@ impl Observer for Follower<'_> {
         self.unless_failed(|this| this.through_step(Span { t: start, h, x: &x }, state, stepper.slopes()));
         self.start = x;
         let can_move = self.maps.functions.guards.is_some() || self.maps.functions.moving_clocks.contains(&true);
-        self.arrival = (cause.is_some() && can_move).then(|| (state.clone(), h));
+        self.arrival = (cause.is_some() && can_move).then(|| Arrival { state: state.clone(), step: h, settle: None });
     }
 
     fn round(&mut self, fired: &[f64]) {
-        if let Some((state, step)) = self.arrival.take() {
-            self.unless_failed(|this| this.through_arrival(&state, step, fired));
+        if let Some(Arrival { state, step, settle }) = self.arrival.take() {
+            self.unless_failed(|this| {
+                this.through_arrival(&state, step, fired)?;
+                settle.map_or(Ok(()), |map| this.through_jump(map, Point::of(&state)))
+            });
         }
     }
 
     fn jump(&mut self, jump: &Arc<Routine>, state: &State, cause: &[f64]) {
-        match self.maps.functions.jump(jump) {
-            Some(map) => self.unless_failed(|this| this.through_jump(map, Point { extra: cause, ..Point::of(state) })),
-            None => self.note_jump(),
+        let at = Point { extra: cause, ..Point::of(state) };
+        match (self.maps.functions.jump(jump), &mut self.arrival) {
+            (None, _) => self.note_jump(),
+            (Some(map), Some(arrival)) => arrival.settle = Some(map),
+            (Some(map), None) => self.unless_failed(|this| this.through_jump(map, at)),
         }
     }
 
@@ -323,7 +337,7 @@ impl Observer for Follower<'_> {
     fn sample(&mut self, state: &State, ticked: &[bool]) -> Result<(), Stop> {
         let done = self.reader.done;
         self.reader.sample(state, ticked)?;
-        self.arrival = None;
+        self.round(&[]);
         if self.shifted || self.reader.done > done {
             self.unless_failed(|this| this.through_sample(Point::of(state), done..this.reader.done));
         }

@@ -109,9 +109,9 @@ impl Functions {
         let (rate, switched_rate) = add_switched(system.ode.function())?;
         let guards = system.guard_values.as_ref().map(|guards| add_switched(guards.function())).transpose()?;
         let clocks = system.clocks.as_ref().map(|clocks| clocks.function());
-        // Neither the choice of a waveform's piece nor a first guess has a derivative.
-        let stepped = system.stepped.iter().filter(|_| system.stepped_changes_values);
-        let jumps = system.stages.iter().flat_map(|stage| &stage.jump).chain(stepped);
+        // Unless they keep a history or the like, these only choose pieces of waveforms and first guesses.
+        let others = system.settle.iter().chain(&system.stepped).filter(|_| system.stepped_changes_values);
+        let jumps = system.stages.iter().flat_map(|stage| &stage.jump).chain(others);
         Ok(Self {
             rate,
             signals: add(from_reading(study.signals.function(), 1)?),

@@ -158,10 +158,20 @@ impl Study {
     }
 }
 
+/// Adds the time to a failed check, as the caller has no state to read it from.
+fn dated(stop: Stop, time: f64) -> Stop {
+    match stop {
+        Stop::Solver(Failure::Fault(Fault::Check(message))) => {
+            Failure::Fault(Fault::Check(format!("at t = {time}, {message}"))).into()
+        }
+        other => other,
+    }
+}
+
 /// Runs to `end`, and says whether it got there before the observer paused it.
 fn advance(run: &mut Run, end: f64, observer: &mut impl Observer) -> Result<bool, Stop> {
     loop {
-        match run.advance(end, observer)? {
+        match run.advance(end, observer).map_err(|stop| dated(stop, run.state.time))? {
             Pause::End => return Ok(true),
             Pause::Observer => return Ok(false),
             // Diagrams that need the host are refused before they get here; the other pauses only inform it.

@@ -38,9 +38,10 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn count_step(&mut self) -> Result<(), Failure> {
         self.steps = (self.steps + 1) % STRIDE;
-        Ok(if self.steps == 0 {
-            (self.poll)()?
-        })
+        if self.steps == 0 {
+            (self.poll)()?;
+        }
+        Ok(())
     }
 }
 

@@ -120,3 +120,63 @@ impl Linearization {
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// `solve` must invert `I - J` or its transpose, for a row-major `J`.
+    fn assert_inverts(jacobian: &[f64], n: usize, mut solve: impl FnMut(&mut [f64], bool)) {
+        for transposed in [false, true] {
+            let wanted: Vec<f64> = (0..n).map(|i| (i as f64).cos()).collect();
+            let slope = |i: usize, j: usize| jacobian[if transposed { j * n + i } else { i * n + j }];
+            let row = |i: usize| wanted[i] - (0..n).map(|j| slope(i, j) * wanted[j]).sum::<f64>();
+            let mut x: Vec<f64> = (0..n).map(row).collect();
+            solve(&mut x, transposed);
+            assert!(x.iter().zip(&wanted).all(|(x, wanted)| (x - wanted).abs() < 1e-9), "{n}, {transposed}: {x:?}");
+        }
+    }
+
+    /// Ones on the diagonal make that of `I - J` zero, so nothing works without pivoting.
+    fn random_jacobian(n: usize, filled: impl Fn(usize, usize) -> bool) -> Vec<f64> {
+        let mut random = fastrand::Rng::with_seed(n as u64);
+        let mut entry = |i, j| if i == j && n > 1 && i % 2 == 0 { 1.0 } else { 4.0 * random.f64() - 2.0 };
+        (0..n * n).map(|at| if filled(at / n, at % n) { entry(at / n, at % n) } else { 0.0 }).collect()
+    }
+
+    #[test]
+    fn dense_factors_invert_at_every_size() {
+        for n in [1, 2, 3, 8, 24, 25, 70] {
+            let (jacobian, mut lu) = (random_jacobian(n, |_, _| true), DenseLu::new(n));
+            lu.factor(1.0, &jacobian);
+            assert_inverts(&jacobian, n, |x, transposed| if transposed { lu.solve_transposed(x) } else { lu.solve(x) });
+        }
+    }
+
+    #[test]
+    fn sparse_factors_invert_with_gaps_in_the_diagonal() {
+        let (n, filled) = (40, |i: usize, j: usize| i.abs_diff(j) == 1 || i == j && i % 2 == 0 || j == 7);
+        let jacobian = random_jacobian(n, filled);
+        let columns: Vec<Vec<usize>> = (0..n).map(|j| (0..n).filter(|&i| filled(i, j)).collect()).collect();
+        let starts: Vec<usize> = (0..=n).map(|j| columns[..j].iter().map(Vec::len).sum()).collect();
+        let entries = columns.iter().enumerate().flat_map(|(j, rows)| rows.iter().map(move |i| i * n + j));
+        let mut lu = SparseLu::new(Arc::new(Pattern::new(&starts, &columns.concat()).unwrap()));
+        lu.factor(1.0, &entries.map(|at| jacobian[at]).collect::<Vec<_>>()).unwrap();
+        let mut copy = lu.clone();
+        assert_inverts(&jacobian, n, |x, transposed| copy.solve(x, transposed));
+    }
+
+    #[test]
+    fn a_singular_matrix_gives_no_finite_answer() {
+        let mut dense = DenseLu::new(2);
+        let mut sparse = SparseLu::new(Arc::new(Pattern::new(&[0, 1, 1], &[0]).unwrap()));
+        dense.factor(1.0, &[1.0, 0.0, 0.0, 0.0]);
+        sparse.factor(1.0, &[1.0]).unwrap();
+        let (mut x, mut y) = ([1.0; 2], [1.0; 2]);
+        dense.solve(&mut x);
+        sparse.solve(&mut y, false);
+        assert!(!x[0].is_finite() && !y[0].is_finite());
+    }
+}
