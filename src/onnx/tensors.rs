@@ -39,8 +39,9 @@ pub fn take_floats(proto: &mut TensorProto) -> Option<Tensor> {
     let is_plain = Elem::from_code(proto.data_type().into()) == Ok(Elem::F32)
         && proto.raw_data().is_empty()
         && matches!(Extent::of(proto), Ok(None));
-    let shape =
-        shape_of(&proto.dims).ok().filter(|shape| is_plain && proto.float_data.len() == shape.iter().product())?;
+    let shape = shape_of(&proto.dims)
+        .ok()
+        .filter(|shape| is_plain && proto.float_data.len() == shape.iter().product::<usize>())?;
     Some(Tensor::new(&shape, Data::F32(std::mem::take(&mut proto.float_data))))
 }
 
