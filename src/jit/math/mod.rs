@@ -21,9 +21,14 @@ pub fn apply(op: Elementwise, args: &[Scalar]) -> Scalar {
         (Elementwise::Convert(_), x) => x,
         (Elementwise::Narrow(Narrow::Int { bits, signed }), x) => Int(wrap(x.int(), bits, signed)),
         (Elementwise::Narrow(Narrow::F32), x) => Float((x.float() as f32).into()),
-        (Elementwise::Narrow(Narrow::F16), x) => Float(half::f16::from_f64_const(x.float()).into()),
-        (Elementwise::Narrow(Narrow::Bf16), x) => Float(half::bf16::from_f64(x.float()).into()),
+        (Elementwise::Narrow(Narrow::F16), x) => Float(half::f16::from_f64_const(with_sticky_bit(x.float())).into()),
+        (Elementwise::Narrow(Narrow::Bf16), x) => Float(half::bf16::from_f64(with_sticky_bit(x.float())).into()),
     }
+}
+
+/// `half` ignores the low 32 bits, and so would take a number just above a tie for the tie itself.
+fn with_sticky_bit(x: f64) -> f64 {
+    f64::from_bits(x.to_bits() | u64::from(x.to_bits() as u32 != 0) << 32)
 }
 
 #[inline]
