@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::jit::kernels::axes::{Axis, repeated, take_inner};
 use crate::jit::kernels::kernel::{Entry, Kernel, Operands};
-use crate::jit::kernels::maths::{Use, vectorized};
+use crate::jit::kernels::maths::{RoundToHalf, Use, pow, vectorized};
 use crate::jit::kernels::simd::{Body, Function, Vector, WIDEST};
 use crate::jit::{Binary, Compare, DType, Elementwise, Narrow};
 
@@ -73,7 +73,7 @@ impl<V: Vector, L: Lanewise, const REPEATED: usize> Body<V> for Flat<L, REPEATED
             L::apply::<V>(at, V::LANES);
             at = line.moved(at, 1);
         }
-        if line.length % V::LANES != 0 {
+        if !line.length.is_multiple_of(V::LANES) {
             L::apply::<V>(at, line.length % V::LANES);
         }
     }
@@ -112,6 +112,7 @@ pub fn plan<V: Vector>(op: Elementwise, from: DType, to: DType, axes: Vec<Axis>)
 
     let make = match op {
         Elementwise::Unary(op) => return vectorized(op, Loop::<V>(axes, PhantomData)),
+        Elementwise::Narrow(Narrow::F16) => return Some(Loop::<V>(axes, PhantomData).with::<RoundToHalf>()),
         Elementwise::Binary(Binary::Add | Binary::Accumulate) => over_lines::<V, Both<pairwise::Add>>,
         Elementwise::Binary(Binary::Sub) => over_lines::<V, Both<pairwise::Sub>>,
         Elementwise::Binary(Binary::Mul) => over_lines::<V, Both<pairwise::Mul>>,
@@ -119,6 +120,7 @@ pub fn plan<V: Vector>(op: Elementwise, from: DType, to: DType, axes: Vec<Axis>)
         Elementwise::Binary(Binary::Div) => over_lines::<V, Both<pairwise::Div>>,
         Elementwise::Binary(Binary::Min) => over_lines::<V, Both<pairwise::Min>>,
         Elementwise::Binary(Binary::Max) => over_lines::<V, Both<pairwise::Max>>,
+        Elementwise::Binary(Binary::Pow) if const { V::FUSES } => over_lines::<V, Power>,
         Elementwise::Compare(Compare::Eq) => over_lines::<V, Equal>,
         Elementwise::Compare(Compare::Ne) => over_lines::<V, Unequal>,
         Elementwise::Compare(Compare::Lt) => over_lines::<V, Less>,
@@ -126,7 +128,7 @@ pub fn plan<V: Vector>(op: Elementwise, from: DType, to: DType, axes: Vec<Axis>)
         Elementwise::Compare(Compare::Gt) => over_lines::<V, Greater>,
         Elementwise::Compare(Compare::Ge) => over_lines::<V, AtLeast>,
         Elementwise::Select => over_lines::<V, Select>,
-        Elementwise::Fma if V::FUSES => over_lines::<V, Fma>,
+        Elementwise::Fma if const { V::FUSES } => over_lines::<V, Fma>,
         Elementwise::Narrow(Narrow::F32) => over_lines::<V, RoundToSingle>,
         Elementwise::Convert(_) => match (from, to) {
             (DType::F32, DType::F64) => over_lines::<V, FromSingle>,
@@ -216,6 +218,11 @@ lanewise! { at, n;
     Identity[0..1, 1] = arg::<V>(at, 0, n).store_some(at.out, n);
     AddTo[0..1, 1] = (V::load_some(at.out, n) + arg(at, 0, n)).store_some(at.out, n);
     Fma[0..3, 3] = arg::<V>(at, 0, n).mul_add(arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
+    Power[0..2] = {
+        // Unused lanes hold a base other than 0, which would take the slow path.
+        let base = V::select(V::mask(!(!0 << n)), arg(at, 0, n), V::splat(1.1));
+        pow(base, arg(at, 1, n)).store_some(at.out, n)
+    };
     Select[1..3] = V::select(V::mask(load_flags(at.args[0], n)), arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
     Equal[0..2] = store_flags(V::bits(arg::<V>(at, 0, n).eq(arg(at, 1, n))), at.out, n);
     Unequal[0..2] = store_flags(!V::bits(arg::<V>(at, 0, n).eq(arg(at, 1, n))), at.out, n);

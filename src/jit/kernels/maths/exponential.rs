@@ -5,7 +5,7 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::coefficients::{ERF_FAR, ERF_NEAR, EXPM1};
-use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two};
+use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two, with_exact_lanes};
 use crate::jit::kernels::simd::Vector;
 
 #[inline(always)]
@@ -62,6 +62,26 @@ fn saturating_expm1<V: Vector>(x: V, factor: f64) -> V {
 pub fn tanh<V: Vector>(x: V) -> V {
     let grown = saturating_expm1(V::splat(20.0).min(x.abs()), 2.0);
     (grown / (grown + V::splat(2.0))) | x.sign_bit()
+}
+
+/// Beyond this `e^x` may overflow, or be subnormal.
+#[inline(always)]
+pub fn greatest_safe_exponent<V: Vector>() -> V {
+    constant(700.0, 87.0)
+}
+
+#[inline(always)]
+pub fn sinh<V: Vector>(x: V) -> V {
+    let grown = expm1(x.abs());
+    let usual = (grown + grown / (grown + V::splat(1.0))) * (V::splat(0.5) | x.sign_bit());
+    with_exact_lanes(usual, V::bits(greatest_safe_exponent::<V>().lt(x.abs())), [x, x], |x, _| x.sinh())
+}
+
+#[inline(always)]
+pub fn cosh<V: Vector>(x: V) -> V {
+    let (grown, half) = (exp(x.abs()), V::splat(0.5));
+    let usual = grown.mul_add(half, half / grown);
+    with_exact_lanes(usual, V::bits(greatest_safe_exponent::<V>().lt(x.abs())), [x, x], |x, _| x.cosh())
 }
 
 #[inline(always)]

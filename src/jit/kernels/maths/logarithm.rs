@@ -3,8 +3,8 @@
 use std::f64::consts::{LOG2_E, SQRT_2};
 
 use super::coefficients::LOG;
-use super::exponential::exp;
-use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two};
+use super::exponential::{exp, greatest_safe_exponent};
+use super::{EXPONENT_BIAS, FRACTION_BITS, LN2, ROUNDER, constant, polynomial, power_of_two, with_exact_lanes};
 use crate::jit::kernels::simd::Vector;
 
 /// `e` and `f` of a positive normal number.
@@ -20,8 +20,13 @@ fn split<V: Vector>(x: V) -> (V, V) {
 }
 
 #[inline(always)]
+fn least_normal<V: Vector>() -> V {
+    constant(f64::MIN_POSITIVE, f32::MIN_POSITIVE.into())
+}
+
+#[inline(always)]
 fn split_with_subnormals<V: Vector>(x: V) -> (V, V) {
-    let subnormal = x.lt(constant(f64::MIN_POSITIVE, f32::MIN_POSITIVE.into()));
+    let subnormal = x.lt(least_normal());
     let (e, f) = split(V::select(subnormal, x * V::splat((1u64 << 60) as f64), x));
     (V::select(subnormal, e - V::splat(60.0), e), f)
 }
@@ -73,4 +78,35 @@ pub fn softplus<V: Vector>(x: V) -> V {
     let large = V::splat(SQRT_2 - 1.0).lt(tail);
     let f = V::select(large, tail.mul_add(half, half.negated()), tail);
     x.max(zero) + joined(V::select(large, V::splat(1.0), zero), f)
+}
+
+/// `exp(y·ln x)`, with the exponent as a sum of two numbers. It needs fused multiply-add.
+#[inline(always)]
+pub fn pow<V: Vector>(x: V, y: V) -> V {
+    let (high, low) = precise_log(x);
+    let exponent = y * high;
+    let power = exp(exponent);
+    let usual = power.mul_add(y.mul_add(low, y.mul_add(high, exponent.negated())), power);
+    // A larger `y` would magnify the rounding of the logarithm's polynomial.
+    let moderate = V::bits(y.abs().le(V::splat(32.0))) & V::bits(exponent.abs().lt(greatest_safe_exponent()));
+    let normal = V::bits(least_normal::<V>().le(x)) & V::bits(x.lt(V::splat(f64::INFINITY)));
+    // Powers of round numbers, such as 2¹⁰, are expected to be exact.
+    let round = V::bits((x * V::splat(256.0)).floor().eq(x * V::splat(256.0)));
+    with_exact_lanes(usual, (round | !(moderate & normal)) & !(!0 << V::LANES), [x, y], f64::powf)
+}
+
+/// The logarithm of a positive normal number, and most of what its rounding loses.
+#[inline(always)]
+fn precise_log<V: Vector>(x: V) -> (V, V) {
+    let ((e, f), [ln2_high, ln2_low], two) = (split(x), LN2.of::<V>(), V::splat(2.0));
+    let divisor = f + two;
+    let (s, whole) = (f / divisor, e * V::splat(ln2_high));
+    let remainder = s.mul_add(divisor - two - f, s.negated().mul_add(divisor, f));
+    // 2·atanh grows by remainder / divisor · 2 / (1 - s²), which is remainder / (1 + s).
+    let correction = remainder * s.mul_add(s - V::splat(1.0), V::splat(1.0));
+    let leading = s.mul_add(two, whole);
+    let small = e.mul_add(V::splat(ln2_low), s.mul_add(two, whole - leading) + correction);
+    let rest = polynomial(s * s, LOG).mul_add(s * s * s, small);
+    let high = leading + rest;
+    (high, rest - (high - leading))
 }

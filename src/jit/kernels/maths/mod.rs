@@ -5,7 +5,10 @@ mod exponential;
 mod logarithm;
 mod trigonometric;
 
-use super::simd::{Function, Vector};
+pub use logarithm::pow;
+
+use super::element::Number;
+use super::simd::{Function, Vector, WIDEST};
 use crate::jit::Unary;
 
 /// Something that is made from a [`Function`], such as a loop over it.
@@ -54,6 +57,8 @@ functions! {
     Exp(x) = exponential::exp(x);
     Expm1(x) = exponential::expm1(x);
     Tanh(x) = exponential::tanh(x);
+    Sinh(x) = exponential::sinh(x);
+    Cosh(x) = exponential::cosh(x);
     Sigmoid(x) = exponential::sigmoid(x);
     Elu(x) = exponential::elu(x);
     Erf(x) = exponential::erf(x);
@@ -63,6 +68,7 @@ functions! {
     Softplus(x) = logarithm::softplus(x);
     Sin(x) = trigonometric::sin(x);
     Cos(x) = trigonometric::cos(x);
+    Tan(x) = trigonometric::tan(x);
     Atan(x) = trigonometric::atan(x);
 }
 
@@ -126,4 +132,40 @@ fn cubic<V: Vector>(x: V, square: V, coefficients: &[f64]) -> V {
 fn linear<V: Vector>(x: V, coefficients: &[f64]) -> V {
     let first = V::splat(coefficients[0]);
     if coefficients.len() > 1 { x.mul_add(V::splat(coefficients[1]), first) } else { first }
+}
+
+/// Leaves the lanes whose bit is set in `hard`, which are rare, to the C library.
+#[inline(always)]
+fn with_exact_lanes<V: Vector>(usual: V, hard: u32, [x, y]: [V; 2], exact: fn(f64, f64) -> f64) -> V {
+    #[cold]
+    #[inline(never)]
+    fn replace<T: Number + Into<f64>>([xs, ys]: &mut [[T; WIDEST / 4]; 2], hard: u32, exact: fn(f64, f64) -> f64) {
+        for lane in (0..xs.len()).filter(|lane| hard >> lane & 1 == 1) {
+            xs[lane] = T::from_f64(exact(xs[lane].into(), ys[lane].into()));
+        }
+    }
+    if hard == 0 {
+        return usual;
+    }
+    let mut lanes = [[V::Element::from_f64(0.0); WIDEST / 4]; 2];
+    // SAFETY: each row has room for the most lanes that a vector has.
+    unsafe {
+        x.store(lanes[0].as_mut_ptr().cast());
+        y.store(lanes[1].as_mut_ptr().cast());
+        replace(&mut lanes, hard, exact);
+        V::select(V::mask(hard), V::load(lanes[0].as_ptr().cast()), usual)
+    }
+}
+
+/// The nearest float16. Adding a number whose last place is that of the result does the rounding.
+pub struct RoundToHalf;
+
+impl Function for RoundToHalf {
+    #[inline(always)]
+    fn of<V: Vector>(x: V) -> V {
+        let binade = (x & V::splat(f64::INFINITY)).max(V::splat(1.0 / 16384.0)).min(V::splat(65536.0));
+        let rounder = binade * V::splat(ROUNDER.of::<V>() / 1024.0);
+        let size = x.abs() + rounder - rounder;
+        V::select(V::splat(65504.0).lt(size), V::splat(f64::INFINITY), size) | x.sign_bit()
+    }
 }

@@ -1,9 +1,9 @@
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 
 use super::coefficients::{ATAN, COS, SIN};
-use super::{ByWidth, ROUNDER, constant, polynomial};
-use crate::jit::kernels::element::Number;
-use crate::jit::kernels::simd::{Vector, WIDEST};
+use super::{ByWidth, ROUNDER, constant, polynomial, with_exact_lanes};
+
+use crate::jit::kernels::simd::Vector;
 
 /// π/2 in parts. All but the last are short, so that their products with a count of quadrants are exact.
 const QUADRANT: ByWidth<&[f64]> = ByWidth {
@@ -13,50 +13,51 @@ const QUADRANT: ByWidth<&[f64]> = ByWidth {
 
 #[inline(always)]
 pub fn sin<V: Vector>(x: V) -> V {
-    with_far_lanes(x, advanced_sine(x.abs(), 0.0) ^ x.sign_bit(), f64::sin)
+    with_exact_lanes(advanced_sine(x.abs(), 0.0) ^ x.sign_bit(), far(x), [x, x], |x, _| x.sin())
 }
 
 #[inline(always)]
 pub fn cos<V: Vector>(x: V) -> V {
-    with_far_lanes(x, advanced_sine(x.abs(), 1.0), f64::cos)
+    with_exact_lanes(advanced_sine(x.abs(), 1.0), far(x), [x, x], |x, _| x.cos())
+}
+
+#[inline(always)]
+pub fn tan<V: Vector>(x: V) -> V {
+    let (quadrant, sine, cosine) = reduced(x.abs(), 0.0);
+    let odd = is_odd(quadrant);
+    let near = V::select(odd, cosine.negated(), sine) / V::select(odd, sine, cosine);
+    with_exact_lanes(near ^ x.sign_bit(), far(x), [x, x], |x, _| x.tan())
+}
+
+/// The lanes that need more digits of π.
+#[inline(always)]
+fn far<V: Vector>(x: V) -> u32 {
+    V::bits(constant::<V>(1e5, 1.5e3).lt(x.abs()))
 }
 
 /// `sin(x + quadrants·π/2)`.
 #[inline(always)]
 fn advanced_sine<V: Vector>(x: V, quadrants: f64) -> V {
-    let (rounder, one) = (V::splat(ROUNDER.of::<V>() + quadrants), V::splat(1.0));
+    let (quadrant, sine, cosine) = reduced(x, quadrants);
+    V::select(is_odd(quadrant), cosine, sine) ^ quadrant.shifted_left(8 * size_of::<V::Element>() as u32 - 2).sign_bit()
+}
+
+/// For `x = k·π/2 + r`: a number whose lowest bits are `k + quadrants`, and the sine and cosine of `r`.
+#[inline(always)]
+fn reduced<V: Vector>(x: V, quadrants: f64) -> (V, V, V) {
+    let rounder = V::splat(ROUNDER.of::<V>() + quadrants);
     let quadrant = x.mul_add(V::splat(FRAC_2_PI), rounder);
     let mut r = x;
     for &part in QUADRANT.of::<V>() {
         r = (quadrant - rounder).mul_add(V::splat(-part), r);
     }
     let square = r * r;
-    let (sine, cosine) = (polynomial(square, SIN).mul_add(square * r, r), polynomial(square, COS).mul_add(square, one));
-    let top = 8 * size_of::<V::Element>() as u32 - 1;
-    let odd = (quadrant.shifted_left(top) | one).lt(one);
-    V::select(odd, cosine, sine) ^ quadrant.shifted_left(top - 1).sign_bit()
+    (quadrant, polynomial(square, SIN).mul_add(square * r, r), polynomial(square, COS).mul_add(square, V::splat(1.0)))
 }
 
-/// Leaves to the C library the arguments that need more digits of π.
 #[inline(always)]
-fn with_far_lanes<V: Vector>(x: V, near: V, exact: fn(f64) -> f64) -> V {
-    let far = constant::<V>(1e5, 1.5e3).lt(x.abs());
-    if V::bits(far) == 0 {
-        return near;
-    }
-    let mut lanes = [V::Element::from_f64(0.0); WIDEST / 4];
-    // SAFETY: there is room for the most lanes that a vector has.
-    unsafe {
-        x.store(lanes.as_mut_ptr().cast());
-        apply_to_each(&mut lanes[..V::LANES], exact);
-        V::select(far, V::load(lanes.as_ptr().cast()), near)
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn apply_to_each<T: Number + Into<f64>>(lanes: &mut [T], function: fn(f64) -> f64) {
-    lanes.iter_mut().for_each(|x| *x = T::from_f64(function((*x).into())));
+fn is_odd<V: Vector>(quadrant: V) -> V::Mask {
+    (quadrant.shifted_left(8 * size_of::<V::Element>() as u32 - 1) | V::splat(1.0)).lt(V::splat(0.0))
 }
 
 /// By `atan(x) = π/4 + atan((x - 1) / (x + 1)) = π/2 + atan(-1 / x)`.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::support::*;
 use crate::jit::kernels::{is_vectorized, map, scalar_binary, scalar_unary};
-use crate::jit::{Binary, DType, Elementwise, Op, Tensor, Unary, math};
+use crate::jit::{Binary, DType, Elementwise, Narrow, Op, Scalar, Tensor, Unary, math};
 
 /// Ordinary numbers, every magnitude, and the places where a method changes or a result leaves the range.
 fn arguments(rng: &mut Rng) -> Vec<f64> {
@@ -58,5 +58,40 @@ fn scalar_functions_match_their_definitions() {
         for op in [Binary::Pow, Binary::Mod, Binary::Rem, Binary::Atan2, Binary::Hypot] {
             assert_eq!(scalar_binary(op).unwrap()(7.5, -2.0), math::binary(op, 7.5, -2.0));
         }
+    });
+}
+
+fn check_map(op: Elementwise, args: &[Vec<f64>], ulps: f64) {
+    for dtype in [DType::F64, DType::F32] {
+        let operand = |xs: &Vec<f64>| Strided::row_major(&Tensor::from_f64(&[xs.len()], xs.clone()).converted(dtype));
+        let args: Vec<_> = args.iter().map(operand).collect();
+        let described: Vec<_> = args.iter().map(|arg| (dtype, arg.layout.clone())).collect();
+        check(&map(op, &described), &Op::Map(op), &args, ulps);
+    }
+}
+
+#[test]
+fn powers_are_within_four_ulp() {
+    cases(4, |rng| {
+        let bases = arguments(rng);
+        let exponent =
+            |_| if rng.u8(..8) == 0 { pick(rng, &AWKWARD) } else { (rng.f64() - 0.5) * pick(rng, &[4.0, 70.0]) };
+        let exponents = (0..bases.len()).map(exponent).collect();
+        check_map(Elementwise::Binary(Binary::Pow), &[bases, exponents], 4.0);
+        check_map(Elementwise::Binary(Binary::Pow), &[vec![2.0, 10.0, 0.5, 81.0], vec![10.0, 5.0, 3.0, 0.25]], 0.0);
+    });
+}
+
+#[test]
+fn narrowing_rounds_ties_to_even_and_no_other_number() {
+    let (tie, nudge) = (1.0 + 0.5f64.powi(11), 0.5f64.powi(23));
+    for (x, expected) in [(tie, 1.0), (tie + nudge, 2.0 * tie - 1.0), (65519.9, 65504.0), (65520.0, f64::INFINITY)] {
+        assert_eq!(math::apply(Elementwise::Narrow(Narrow::F16), &[Scalar::Float(x)]), Scalar::Float(expected));
+    }
+    cases(1, |rng| {
+        let ties = (-26..17).flat_map(|e| [1.0, 1.5, tie, tie + nudge, tie - nudge].map(|x| x * 2f64.powi(e)));
+        let xs = [ties.chain([65519.9, 65520.0]).chain(arguments(rng)).collect()];
+        check_map(Elementwise::Narrow(Narrow::F16), &xs, 0.0);
+        check_map(Elementwise::Narrow(Narrow::F32), &xs, 0.0);
     });
 }
