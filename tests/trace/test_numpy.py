@@ -1,5 +1,6 @@
 """Expressions give the values, shapes and types that NumPy gives."""
 
+import cmath
 import math
 
 import fastsim
@@ -14,7 +15,7 @@ from support.tracing import check, differences
 
 TABLE = np.array([3.0, 1.0, 4.0, 1.5, 9.0])
 KNOTS = np.sort(np.random.default_rng(1).normal(size=1001))
-NAMES = {"np": np, "math": math, "scipy": scipy, "fastsim": fastsim, "TABLE": TABLE, "KNOTS": KNOTS}
+NAMES = {"np": np, "math": math, "cmath": cmath, "scipy": scipy, "fastsim": fastsim, "TABLE": TABLE, "KNOTS": KNOTS}
 
 
 def arguments(seed):
@@ -83,6 +84,11 @@ math.fsum(x), math.prod(x), math.dist(x, y), math.copysign(t, s), math.radians(s
 float(x[0]), x[0].item(), x.tolist(), pow(t, s), divmod(s, t), divmod(x, y), [a * b for a, b in zip(x, y)], (lambda z=s: z * t)()
 scipy.special.softmax(B, 1), scipy.special.logsumexp(x), scipy.special.log_softmax(x), scipy.signal.sawtooth(9 * x, 0.3)
 np.apply_along_axis(lambda r: r[0] * r[1:], 0, B), np.vectorize(lambda a, b: max(a, b))(x, s), np.bincount([0, 2, 2, 1], x)
+L[i + 5 : i + 8], L[2 * i + 9 : 2 * (i + 7) : 2], T[1, ..., k[0] % 3 : k[0] % 3 + 2], L[i - 6 : i - 4], B[i, i % 2 : i % 2 + 2]
+abs(x + 1j * y), np.angle(complex(s, t)), np.exp(1j * x).real, ((x + 2j) / (y - 1j * s)).imag, (3 / complex(s, t) ** 3).real
+np.sqrt(x + 1j * y).imag, np.log(x + 1j).real, ((x + 1j) ** 0.3).imag, (2 ** (1j * x)).real, np.sin(x + 1j * y).conj().imag
+np.real((A + 1j) @ (x * 1j)), np.linalg.solve(A + 1j * A.T, x).imag, np.array([s, 1j * t, 2]).sum().imag, np.vdot(x + 1j, y * 1j).real
+cmath.phase(cmath.rect(t, s)), cmath.exp(1j * s).imag, cmath.sqrt(s).imag, np.where(x > 0, 1j * x, y).real, np.linalg.norm(x + 1j)
 np.real(x), x.conj(), x.imag, np.nansum(x), np.nanmax(x), np.nanmean(B, 0), np.nan_to_num(x), np.copy(x), np.broadcast_arrays(x, B)
 """
 
@@ -174,6 +180,8 @@ def test_errors_are_numpys(expression, error):
         ("np.sum(x, order='C')", "order"),
         ("np.pad(x, 1, 'mean')", "mean"),
         ("np.linalg.norm(A, 2)", "norm"),
+        ("x * 1j", "complex"),
+        ("np.tanh(x * 1j).real", "tanh of a complex"),
         ("x.view(int)", "view"),
         ("x.astype(np.uint8)", "uint8"),
         ("len(str(s))", "text"),

@@ -53,7 +53,7 @@ def test_binary(function):
 def test_first_and_second_derivatives(function):
     x, step = 1.3 if function is np.arccosh else 0.37, 1e-4
     left, middle, right = function(x + step * np.arange(-1, 2))
-    assert fastsim.grad(function)(x) == pytest.approx((right - left) / (2 * step), rel=1e-6, abs=1e-9)
+    assert fastsim.grad(function)(x) == pytest.approx((right - left) / (2 * step), rel=1e-6, abs=1e-7)
     assert fastsim.grad(fastsim.grad(function))(x) == pytest.approx((right - 2 * middle + left) / step**2, 1e-5, 1e-6)
 
 

@@ -144,7 +144,7 @@ def while_loop(
 
     The carry keeps its nesting and shapes. A loop that goes on after `max_iterations` trips raises `SimulationError`.
     """
-    trace = current_trace()
+    trace, max_iterations = current_trace(), int(max_iterations)
     endless = f"while_loop did not end within max_iterations={max_iterations} trips (at {user_line()})"
     if trace is None:
         carry, trips = _as_numpy(init), 0
@@ -199,6 +199,7 @@ def scan(
     if trace is None:
         return _scan_in_python(step, init, *_scanned(xs, length, np.asarray), reverse)
     arrays, structure, trips = _scanned(xs, None if length is None else int(length), trace.lift)
+    reverse = bool(reverse)
     outputs: list[Any] = []
 
     def traced_step(trip: Tracer, carry: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .context import CURRENT, StandIn, active, refusal
 from .parameter import Parameter
-from .tracer import Tracer
+from .tracer import ARITHMETIC, UNREFLECTED, Tracer
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -31,6 +31,26 @@ class Symbolic:
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
+
+
+def _define_operator(name: str, ufunc: np.ufunc, order: int) -> None:
+    setattr(Symbolic, name, lambda *args: ufuncs.call(ufunc, "__call__", args[::order], {}))
+
+
+for _name, _ufunc in (ARITHMETIC | UNREFLECTED).items():
+    _define_operator(f"__{_name}__", _ufunc, 1)
+for _name, _ufunc in ARITHMETIC.items():
+    _define_operator(f"__r{_name}__", _ufunc, -1)
+
+
+def taking_over(function: Any, args: Any) -> Symbolic | None:
+    """What handles a call on traced arguments in place of the rules for real tracers, if anything."""
+    if getattr(function, "__module__", None) == "cmath":
+        return None
+    for arg in args:
+        if isinstance(arg, Symbolic):
+            return arg
+    return complexes.ANY if complexes.is_complex(args) else None
 
 
 def rule(*functions: Any, aliasing: bool = False) -> Callable[[Rule], Rule]:
@@ -115,9 +135,8 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
     if kwargs.get("out") is not None:
         return ufuncs.store(kwargs.pop("out"), call(function, args, kwargs))
     kwargs.pop("out", None)
-    for arg in args:
-        if isinstance(arg, Symbolic):
-            return arg.__array_function__(function, (), args, kwargs)
+    if symbolic and (handler := taking_over(function, args)) is not None:
+        return handler.__array_function__(function, (), args, kwargs)
     implementation = RULES.get(function) or RULES.get(name_of(function))
     if implementation is None:
         args, kwargs = concrete((args, kwargs), f"{name_of(function)} cannot be traced (try fastsim.callback): it")
@@ -140,9 +159,11 @@ def check_arguments(implementation: Callable[..., Any], name: str, args: Any, kw
 _signature = functools.cache(inspect.signature)
 
 
-def lift(x: Any, dtype: Any = None) -> Tracer:
+def lift(x: Any, dtype: Any = None) -> Any:
     """`x` as a tracer of the current trace."""
     return active().lift(x, dtype)
 
 
-from . import ufuncs  # noqa: E402
+# These modules build on the functions above.
+from . import ufuncs  # noqa: E402, I001
+from . import complexes  # noqa: E402

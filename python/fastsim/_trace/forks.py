@@ -52,6 +52,7 @@ class Frame:
         # What the run has decided or built so far that a replay must not do again.
         self._log = [] if log is None else log
         self._position = 0
+        self._computing = False
         self._decided: dict[int, bool] = {}
         self._paths = 0
 
@@ -60,11 +61,17 @@ class Frame:
 
     def once(self, compute: Callable[[], T]) -> T:
         """`compute()`, or what it gave before if this part of the run is a replay."""
+        if self._computing:
+            raise refusal("a traced value decides something that must be fixed when a branch or loop is built")
         position, self._position = self._position, self._position + 1
         if position == len(self._log):
             self._log.append(MISSING)
         if self._log[position] is MISSING:
-            self._log[position] = compute()
+            self._computing = True
+            try:
+                self._log[position] = compute()
+            finally:
+                self._computing = False
         return self._log[position]  # type: ignore[no-any-return]
 
     def decide(self, condition: int) -> bool:

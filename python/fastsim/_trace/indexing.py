@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import dispatch
+from . import dispatch, ufuncs
 from .context import refusal, user_line
 from .storage import Positions, Store, Window, pick
 from .tracer import BOOL, INT, Tracer
@@ -30,7 +30,7 @@ def _at_positions(array: Tracer, before: Positions, at: Any) -> Any:
     if at.ndim == 0:
         return _element(array, store, int(at))
     if np.may_share_memory(before, at):
-        whole = at.shape == store.shape and at.flags.c_contiguous
+        whole = at.shape == store.shape and at.flags.c_contiguous and at.flags.writeable
         return Tracer.over(store, array.dtype, None if whole else at)
     if store.known is not None:
         return trace.known(store.known.reshape(-1)[at])
@@ -61,6 +61,14 @@ def _entry(entry: Any) -> Any:
     return index.copy() if constant is None else constant[()]
 
 
+def _is_traced(entry: Any) -> bool:
+    return type(entry) is Tracer or (type(entry) is slice and type(entry.start) is type(entry.stop) is Tracer)
+
+
+def _is_basic(entry: Any) -> bool:
+    return entry is None or entry is ... or type(entry) is slice or np.ndim(entry) == 0
+
+
 def _is_mask(entry: Any) -> bool:
     return type(entry) is Tracer and entry.dtype == BOOL
 
@@ -71,13 +79,13 @@ def get(array: Tracer, key: Any) -> Any:
     if type(key) is int and store is not None and len(array.shape) == 1 and 0 <= key < array.shape[0]:
         return _element(array, store, key if array._at is None else array._at.item(key))
     entries = _entries(key)
-    if not any(type(entry) is Tracer for entry in entries):
+    if not any(map(_is_traced, entries)):
         return rearranged(array, lambda at: at[entries])
     if any(map(_is_mask, entries)):
         return masks.select(array, entries)
-    index = _TracedIndex(array, entries)
+    index = _traced_index(array, entries)
     result = index.read()
-    if store is None or not result.shape or index.shape:
+    if store is None or not result.shape or not all(map(_is_basic, entries)):
         return result
     window = Window(store, result.shape, lambda: index.read().value, lambda new: index.write(array._trace.wrap(new)))
     return Tracer.over(window, result.dtype)
@@ -87,11 +95,13 @@ def put(array: Tracer, key: Any, value: Any) -> None:
     """`array[key] = value`."""
     if array._store is None:
         raise refusal("a traced scalar cannot be assigned to; use np.where, or np.atleast_1d first")
+    if not array.positions.flags.writeable:
+        raise ValueError("assignment destination is read-only")
     entries, value = _entries(key), dispatch.plain(value)
     if any(map(_is_mask, entries)):
         masks.assign(array, entries, value)
-    elif any(type(entry) is Tracer for entry in entries):
-        _TracedIndex(array, entries).write(value)
+    elif any(map(_is_traced, entries)):
+        _traced_index(array, entries).write(value)
     else:
         _write(array, array._store, np.asarray(array.positions[entries]), value)
 
@@ -134,6 +144,23 @@ def checked(index: Tracer, length: int, what: str = "an index") -> Tracer:
     return trace.wrap(trace.builder.checked_indices(trace.lift(index, INT).value, trace.lift(length).value, message))
 
 
+def _traced_index(array: Tracer, entries: tuple[Any, ...]) -> _TracedIndex:
+    """A slice with traced ends a fixed distance apart becomes a run of indices into what the other entries leave."""
+    place = next((k for k, entry in enumerate(entries) if type(entry) is slice and _is_traced(entry)), None)
+    if place is None:
+        return _TracedIndex(array, entries)
+    run, before, after = entries[place], entries[:place], entries[place + 1 :]
+    start, stop = ufuncs.affine_form(run.start), ufuncs.affine_form(run.stop)
+    if start[:2] != stop[:2] or run.start.dtype != INT or not all(map(_is_basic, entries)):
+        raise refusal("the ends of a traced slice must be a fixed distance apart, as in x[i : i + 3]")
+    view = array[(*before, slice(None), *after)]
+    from_end = any(entry is ... for entry in before)
+    kept = sum(entry is None or type(entry) is slice for entry in (after if from_end else before))
+    axis, steps = view.ndim - 1 - kept if from_end else kept, np.arange(0, stop[2] - start[2], run.step or 1)
+    first = array._trace.guard(run.start, (run.start < 0) == (run.stop < 0), "a slice is empty")
+    return _TracedIndex(view, (*[slice(None)] * axis, first + dispatch.lift(steps)))
+
+
 class _TracedIndex:
     """An index with traced integers, as one run-time row number into a rearranged view of the array."""
 
@@ -164,12 +191,12 @@ class _TracedIndex:
     def read(self) -> Tracer:
         trace = self._row._trace
         rows = trace.wrap(trace.builder.gather(self._table(), self._row.value, 0))
-        return trace.lift(np.moveaxis(rows, *self._moved)) if self.shape else rows  # type: ignore[arg-type]
+        return trace.lift(np.moveaxis(rows, *self._moved)) if self.shape else rows
 
     def write(self, value: Any) -> None:
         trace = self._row._trace
         shape = np.moveaxis(np.broadcast_to(0, self.shape + self._row_shape), *self._moved).shape
-        updates = np.moveaxis(trace.wrap(fit(value, self._rows.dtype, shape)), *self._moved[::-1])  # type: ignore[call-overload]
+        updates = np.moveaxis(trace.wrap(fit(value, self._rows.dtype, shape)), *self._moved[::-1])
         table = trace.builder.scatter("set", self._table(), self._row.value, updates.value)
         self._rows[...] = trace.wrap(trace.builder.reshape(table, self._rows.shape))
 

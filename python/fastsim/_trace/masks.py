@@ -9,7 +9,7 @@ import numpy as np
 
 from . import dispatch, indexing
 from .context import refusal
-from .tracer import ARITHMETIC, BOOL, UNREFLECTED, Tracer
+from .tracer import BOOL, Tracer
 
 _REDUCTIONS = ("sum", "prod", "mean", "max", "min", "any", "all")
 
@@ -75,16 +75,6 @@ class Selection(dispatch.Symbolic):
         raise _unknown_length("this operation")
 
     __len__ = __iter__ = __bool__ = __getitem__ = __setitem__ = __array__ = __repr__ = _refuse
-
-
-def _define(name: str, ufunc: np.ufunc, order: int) -> None:
-    setattr(Selection, name, lambda *args: args[0].__array_ufunc__(ufunc, "__call__", *args[::order]))
-
-
-for _name, _ufunc in (ARITHMETIC | UNREFLECTED).items():
-    _define(f"__{_name}__", _ufunc, 1)
-for _name, _ufunc in ARITHMETIC.items():
-    _define(f"__r{_name}__", _ufunc, -1)
 
 
 def _masked_view(array: Tracer, entries: tuple[Any, ...]) -> tuple[Tracer, Tracer]:

@@ -143,7 +143,8 @@ class TensorArray(trees.Node):
     def _split(self) -> tuple[Any, list[Any]]:
         if len(self._shapes()) > 1:
             return (self._size, tuple(self._items)), list(self._items.values())
-        return (self._size, None), [self._dense("stack") if self._items or self._buffer is not None else UNWRITTEN]
+        whole = self._dense("stack") if self._items else UNWRITTEN if self._buffer is None else self._buffer
+        return (self._size, None), [whole]
 
     @classmethod
     def _joined(cls, data: Any, children: list[Any]) -> TensorArray:

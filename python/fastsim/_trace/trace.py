@@ -45,6 +45,8 @@ class Trace:
         self.may_fault = False
         # The few values that an integer can have, by which it can fork where a plain one is needed.
         self.choices: dict[int, tuple[int, ...]] = {}
+        # Integers that are known to be `scale * base + offset`, so that `x[i : i + 3]` has a length.
+        self.affine: dict[int, tuple[int, int, int]] = {}
         # The state of the `call` in progress.
         self.world: World | None = None
         self.frame: forks.Frame | None = None

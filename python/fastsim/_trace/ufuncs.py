@@ -47,8 +47,26 @@ def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if not all(issubclass(type(x), _OPERANDS) for x in operands):
         return NotImplemented
     if all(type(x) in _PYTHON_NUMBERS or (type(x) is Tracer and x.weak) for x in operands):
-        return _on_python_numbers(ufunc, [dispatch.lift(x) for x in operands])
-    return call(ufunc, "__call__", operands, {})
+        result = _on_python_numbers(ufunc, [dispatch.lift(x) for x in operands])
+    else:
+        result = call(ufunc, "__call__", operands, {})
+    if type(result) is Tracer and result.dtype is INT and not result.shape and len(operands) == 2:
+        _note_affine(ufunc, result, *operands)
+    return result
+
+
+def affine_form(x: Tracer) -> tuple[int, int, int]:
+    """An integer as `(base, scale, offset)`, where `base` is one of the builder's values."""
+    return x._trace.affine.get(x.value, (x.value, 1, 0))
+
+
+def _note_affine(ufunc: np.ufunc, result: Tracer, a: Any, b: Any) -> None:
+    x, constant = (b, a) if type(b) is Tracer and ufunc is not np.subtract else (a, b)
+    if type(x) is Tracer and x.dtype is INT and isinstance(constant, int | np.integer):
+        (base, scale, offset), n = affine_form(x), int(constant)
+        forms = {np.add: (scale, offset + n), np.subtract: (scale, offset - n), np.multiply: (scale * n, offset * n)}
+        if ufunc in forms and n:
+            result._trace.affine[result.value] = base, *forms[ufunc]
 
 
 def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]) -> Tracer | None:
@@ -128,9 +146,9 @@ def check_broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 def call(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """A ufunc or one of its methods."""
     args = dispatch.plain(tuple(args))
-    for arg in args:
-        if isinstance(arg, dispatch.Symbolic):
-            return arg.__array_ufunc__(ufunc, method, *args, **kwargs)
+    symbolic = dispatch.is_symbolic(args)
+    if symbolic and (handler := dispatch.taking_over(ufunc, args)) is not None:
+        return handler.__array_ufunc__(ufunc, method, *args, **kwargs)
     if method == "at":
         return _at(ufunc, *args)
     kwargs = dispatch.plain(kwargs) if kwargs else {}
@@ -140,7 +158,7 @@ def call(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any
     mask = kwargs.pop("where", True) if method == "__call__" else True
     if mask is not True and out is None:
         raise refusal(f"{ufunc.__name__} with where= leaves elements undefined unless out= is given")
-    if not dispatch.is_symbolic(args) and not dispatch.is_symbolic(kwargs):
+    if not symbolic and not dispatch.is_symbolic(kwargs):
         result = dispatch.adopted(getattr(ufunc, method)(*dispatch.concrete(args), **dispatch.concrete(kwargs)))
     else:
         implementation = _METHODS.get(method)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dispatch
+from .. import complexes, dispatch
 from ..context import StandIn, active, refusal, side_effect
 from ..parameter import Parameter
 from ..rules import scalars
@@ -25,6 +25,8 @@ def _class_of(x: Any) -> Any:
     """The class that `x` would have in plain Python."""
     if type(x) is Tracer:
         return np.ndarray if x.shape else _PYTHON_TYPES[x.dtype.kind] if x.weak else x.dtype.type
+    if type(x) is complexes.Complex:
+        return np.ndarray if x.shape else np.complex128
     return type(type(x)._original(x)) if issubclass(type(x), StandIn) else type(x)
 
 
@@ -80,8 +82,12 @@ def _untraceable(name: str) -> Callable[..., Any]:
     return untraceable
 
 
-def _complex(*args: Any) -> complex:
-    return complex(*dispatch.concrete(dispatch.plain(args), "complex"))
+def _complex(real: Any = 0, *imag: Any) -> Any:
+    if not dispatch.is_symbolic((real, imag)):
+        return complex(real, *imag)
+    if complexes.is_complex((real, imag)):
+        return real + 1j * imag[0] if imag else real
+    return complexes.pair(real, imag[0] if imag else 0.0)
 
 
 def _copied(x: Any, deep: bool) -> Any:

@@ -34,6 +34,9 @@ class Globals(dict[str, Any]):
         self.world, self.real = world, real
 
     def __missing__(self, name: str) -> Any:
+        if not name.isidentifier():
+            # Put there by a tool, such as pytest for the messages of `assert`.
+            return self.real[name]
         value = self.world.fetch(read_global, self.real, name)
         if value is MISSING:
             raise KeyError(name)
@@ -189,7 +192,7 @@ def _try_bodies(code: types.CodeType) -> list[range]:
     entries, bytecode = dis.Bytecode(code).exception_entries, code.co_code  # type: ignore[attr-defined]
 
     def is_caught(target: int, hops: int) -> bool:
-        if bytecode[target] == _HANDLER and bytecode[target + 2] != _WITH:
+        if bytecode[target] == _HANDLER and (bytecode[target + 2] != _WITH or "suppress" in code.co_names):
             return True
         return hops > 0 and any(is_caught(e.target, hops - 1) for e in entries if e.start <= target < e.end)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import sys
 import sysconfig
@@ -29,6 +30,7 @@ _IMPURE = {
 _FILE_FUNCTIONS = frozenset("fromfile genfromtxt load loadmat loadtxt memmap save savemat savetxt savez".split())
 _CALLABLES = (types.BuiltinFunctionType, np.ufunc, type(np.sum), type, types.MethodDescriptorType)
 _POLYNOMIALS = ("poly1d", "Polynomial")
+_IMMUTABLE_TYPE = 1 << 8
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 # Replacements that see their arguments as they are, by the function they replace.
@@ -45,11 +47,18 @@ def is_library_module(name: str | None) -> bool:
     return root in ("numpy", "scipy") or f"{name}.".startswith(("fastsim._trace.", "fastsim._native."))
 
 
+def is_library_class(kind: type) -> bool:
+    if kind.__module__ in ("builtins", "types") and not kind.__flags__ & _IMMUTABLE_TYPE:
+        # Classes that `exec` or `make_dataclass` make claim these modules.
+        return getattr(sys.modules[kind.__module__], kind.__name__, None) is kind
+    return is_library_module(kind.__module__)
+
+
 def is_library_function(function: Any) -> bool:
     """Whether this is anything but Python code of the user's, or an object that holds some."""
     if type(function) is types.FunctionType:
         return is_library_module(function.__globals__.get("__name__"))
-    return not getattr(type(function), "_fastsim_opaque", False) and is_library_module(type(function).__module__)
+    return not getattr(type(function), "_fastsim_opaque", False) and is_library_class(type(function))
 
 
 def stand_in(value: Any) -> Any:
@@ -57,20 +66,16 @@ def stand_in(value: Any) -> Any:
     found = _stand_ins.get(id(value))
     if found is not None:
         return found
-    if value is object or (isinstance(value, type) and issubclass(value, BaseException | _enum())):
+    if value is object or (isinstance(value, type) and issubclass(value, BaseException | enum.Enum)):
         return value
     module = _module_of(value)
-    if module is None or not is_library_module(module):
+    if module is None or not (is_library_class(value) if isinstance(value, type) else is_library_module(module)):
         return MISSING
     if module.startswith(("fastsim", "typing")) and not isinstance(value, types.ModuleType):
         return value
     made = Library(value, module)
     # Functions that libraries make on the fly must not be kept for ever.
     return made if "<locals>" in getattr(value, "__qualname__", "") else _stand_ins.setdefault(id(value), made)
-
-
-def _enum() -> Any:
-    return sys.modules["enum"].Enum
 
 
 def _module_of(value: Any) -> str | None:
@@ -106,7 +111,7 @@ class Library(StandIn):
         return self._call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "dtype" and self._real in (float, int, bool):
+        if name == "dtype" and self._real in (float, int, bool, complex):
             return np.dtype(self._real)
         if name in ("dtype", "__numpy_dtype__") and isinstance(self._real, type) and issubclass(self._real, np.generic):
             return np.dtype(self._real)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import dispatch
 from ..context import CURRENT, refusal, side_effect
 from ..context import StandIn as StandIn
 from ..watch import MISSING
@@ -28,6 +29,14 @@ _SPECIAL_METHODS = [
         *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
     )
 ]
+
+_PASSIVE_MODULES = ("scipy.interpolate", "scipy.sparse._", "scipy.spatial.transform", "numpy.polynomial")
+_PURE_METHODS = frozenset(
+    "__call__ __getitem__ __neg__ __add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __truediv__ __matmul__ __rmatmul__ "
+    "antiderivative apply as_matrix deriv derivative diagonal dot integ integrate inv roots toarray tocsc tocsr "
+    "transpose".split()
+)
+_STATE_DEPTH = 4
 
 # Traced versions of the methods of libraries' classes, by class name and method. They take the real object.
 METHODS: dict[tuple[str, str], Callable[..., Any]] = {}
@@ -47,7 +56,7 @@ def _read_definition(kind: type, name: str) -> Any:
 
 
 def _is_users(kind: Any) -> bool:
-    return kind is not None and not libraries.is_library_module(kind.__module__)
+    return kind is not None and not libraries.is_library_class(kind)
 
 
 def _bound(world: World, kind: type, name: str, instance: Any) -> Any:
@@ -93,6 +102,9 @@ class Proxy(StandIn):
         if kind is not None and not _is_users(kind) and callable(found):
             return _inherited(self, name)
         fallback = _class_attribute(type(real).__mro__, "__getattr__")[0]
+        if isinstance(found, property) and _is_passive(real):
+            _watch_state(world, real, _STATE_DEPTH)
+            return _from_library(world, getattr(real, name))
         if isinstance(found, functools.cached_property):
             _fill_cache(real, name)
         value = world.fetch(object.__getattribute__ if _is_users(fallback) else getattr, real, name)
@@ -149,10 +161,13 @@ def _inherited(proxy: Any, name: str) -> Any:
 
 def library_method(world: World, real: Any, name: str) -> Any:
     """A method whose code cannot be cloned. Only those that are known to be pure can be called."""
-    for kind in type(real).__mro__:
-        if (kind.__name__, name) in METHODS and not _is_users(kind):
-            _watch_state(world, real, depth=4)
-            return functools.partial(METHODS[kind.__name__, name], real)
+    keys = [(kind.__name__, name) for kind in type(real).__mro__ if not _is_users(kind)]
+    traced = next((METHODS[key] for key in keys if key in METHODS), None)
+    if _is_passive(real) and name in _PURE_METHODS:
+        return functools.partial(_call_pure, world, real, name, traced)
+    if traced is not None:
+        _watch_state(world, real, _STATE_DEPTH)
+        return functools.partial(traced, real)
     if isinstance(real, tuple) and name in ("_replace", "_asdict"):
         return getattr(_Sequence._plain(world.stand_in(real)), name)
 
@@ -165,6 +180,27 @@ def library_method(world: World, real: Any, name: str) -> Any:
         raise side_effect(f"calls {label} on an object outside the function")
 
     return refused
+
+
+def _is_passive(real: Any) -> bool:
+    """Whether this is a library's table, polynomial or matrix, whose results depend only on what it holds."""
+    return type(real).__module__.startswith(_PASSIVE_MODULES) or type(real) is np.poly1d
+
+
+def _from_library(world: World, result: Any) -> Any:
+    return world.stand_in(result) if _is_passive(result) else dispatch.adopted(result)
+
+
+def _call_pure(world: World, real: Any, name: str, traced: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _watch_state(world, real, _STATE_DEPTH)
+    args, kwargs = dispatch.plain((args, kwargs))
+    if traced is not None and dispatch.is_symbolic((args, kwargs)):
+        return traced(real, *args, **kwargs)
+    others = [_parts(x)[1] for x in args if issubclass(type(x), Proxy)]
+    _watch_state(world, others, _STATE_DEPTH + 1)
+    args = [_parts(x)[1] if issubclass(type(x), Proxy) and _is_passive(_parts(x)[1]) else x for x in args]
+    args, kwargs = dispatch.concrete((args, kwargs), f"{type(real).__name__}.{name} cannot be traced: it")
+    return _from_library(world, getattr(real, name)(*args, **kwargs))
 
 
 def _watch_state(world: World, real: Any, depth: int) -> None:
@@ -183,6 +219,17 @@ def _length(container: Any, _: Any) -> int:
 
 def _keys(container: Any, _: Any) -> tuple[Any, ...]:
     return tuple(container)
+
+
+def _members(container: Any, _: Any) -> frozenset[Any]:
+    return frozenset(container)
+
+
+class _Set(frozenset[Any]):
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(set, name):
+            raise side_effect(f"calls set.{name} on an object outside the function")
+        raise AttributeError(f"'set' object has no attribute {name!r}")
 
 
 def _structure(proxy: Any, read: Callable[[Any, Any], Any], key: Any) -> Any:
@@ -390,7 +437,10 @@ def proxy(world: World, real: Any) -> Any:
     if isinstance(real, type):
         return _made(_Class, world, real)
     if isinstance(real, set):
-        return _structure(_made(Proxy, world, real), lambda items, _: frozenset(items), "items")
+        return _Set(_structure(_made(Proxy, world, real), _members, "items"))
+    if isinstance(real, types.MethodDescriptorType | types.WrapperDescriptorType):
+        name = real.__name__
+        return lambda x, *args: (_inherited if issubclass(type(x), Proxy) else getattr)(x, name)(*args)
     if isinstance(real, types.BuiltinMethodType | types.MethodWrapperType):
         owner = real.__self__
         if isinstance(owner, np.ndarray):

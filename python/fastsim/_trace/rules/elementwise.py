@@ -86,7 +86,7 @@ RULES.update(
 
 
 @ufunc("power")
-def _power(base: Tracer, exponent: Tracer) -> Tracer:
+def _power(base: Tracer, exponent: Tracer) -> Any:
     if base.dtype.kind != "f":
         message = "Integers to negative integer powers are not allowed"
         constant = active().builder.constant_value(exponent.value)
@@ -113,7 +113,7 @@ def _logaddexp(a: Tracer, b: Tracer) -> Any:
 
 
 @rule(np.where)
-def _where(condition: Any, *choices: Any) -> Tracer:
+def _where(condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise refusal("np.where with one argument gives a length that depends on traced values")
     operands = [lift(condition, BOOL), *promote(*choices)]

@@ -19,7 +19,7 @@ from .shaping import as_array
 
 
 @ufunc("matmul")
-def _matmul(a: Tracer, b: Tracer) -> Tracer:
+def _matmul(a: Tracer, b: Tracer) -> Any:
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} are not aligned")
     if a.dtype == BOOL:
@@ -81,19 +81,19 @@ def _kron(a: Any, b: Any) -> Any:
 @rule(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    u, v = (list(np.moveaxis(as_array(x), k, 0)) for x, k in ((a, axisa), (b, axisb)))  # type: ignore[call-overload]
+    u, v = (list(np.moveaxis(as_array(x), k, 0)) for x, k in ((a, axisa), (b, axisb)))
     if not {len(u), len(v)} <= {2, 3}:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
     u, v = [*u, 0][:3], [*v, 0][:3]
     parts = [lift(u[i] * v[j] - u[j] * v[i]) for i, j in ((1, 2), (2, 0), (0, 1))]
-    return np.stack(np.broadcast_arrays(*parts), axisc)  # type: ignore[call-overload]
+    return np.stack(np.broadcast_arrays(*parts), axisc)
 
 
 @rule(np.trace)
 def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1)  # type: ignore[call-overload]
+    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1)
 
 
 @rule(np.linalg.multi_dot)
@@ -103,7 +103,7 @@ def _multi_dot(arrays: Any) -> Any:
 
 @rule(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = promote(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))  # type: ignore[call-overload]
+    a, v = promote(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))
     if len(v) > len(a):
         return _correlate(v, a, mode)[::-1]
     n = len(v)
@@ -113,7 +113,7 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 @rule(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    short, long = sorted((np.atleast_1d(as_array(x)) for x in (v, a)), key=len)  # type: ignore[call-overload]
+    short, long = sorted((np.atleast_1d(as_array(x)) for x in (v, a)), key=len)
     return _correlate(long, short[::-1], mode)
 
 
@@ -197,7 +197,7 @@ def _vector_norm(x: Any, *, axis: Any = None, ord: Any = 2) -> Any:
     return _norm(as_array(x).ravel() if axis is None else x, ord, axis)
 
 
-def _square(a: Any) -> Tracer:
+def _square(a: Any) -> Any:
     matrix = floating(a)
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
@@ -256,7 +256,7 @@ def _eliminated_det(a: Any) -> Any:
 def _matrix_power(a: Any, n: Any) -> Any:
     a, n = as_array(a), int(concrete(n, "the exponent of matrix_power"))
     if n <= 1:
-        identity = np.broadcast_to(lift(np.eye(_square(a).shape[-1], dtype=a.dtype)), a.shape).copy()  # type: ignore[call-overload]
+        identity = np.broadcast_to(lift(np.eye(_square(a).shape[-1], dtype=a.dtype)), a.shape).copy()
         return a if n == 1 else identity if n == 0 else _matrix_power(_inv(a), -n)
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half

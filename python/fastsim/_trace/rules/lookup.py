@@ -83,8 +83,8 @@ def _widths(knots: Any) -> Any:
 @rule(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     x, k = along(as_array(a), axis)
-    last = lift(np.moveaxis(x, k, -1), INT if x.dtype == BOOL else None)  # type: ignore[call-overload]
-    return np.moveaxis(active().wrap(active().builder.argsort(last.value)), -1, k)  # type: ignore[call-overload]
+    last = lift(np.moveaxis(x, k, -1), INT if x.dtype == BOOL else None)
+    return np.moveaxis(active().wrap(active().builder.argsort(last.value)), -1, k)
 
 
 @rule(np.sort)
@@ -140,7 +140,7 @@ def _on_selected(piece: Callable[..., Any], x: Any, condition: Any, args: Any, k
 
 @rule(np.apply_along_axis, aliasing=True)
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    x = np.moveaxis(as_array(arr), axis, -1)  # type: ignore[call-overload]
+    x = np.moveaxis(as_array(arr), axis, -1)
     rows = lift([func1d(x[at], *args, **kwargs) for at in np.ndindex(x.shape[:-1])])
     start, rank = axis % x.ndim, rows.ndim - 1
     return np.moveaxis(rows.reshape(x.shape[:-1] + rows.shape[1:]), range(-rank, 0), range(start, start + rank))
@@ -152,7 +152,7 @@ def vectorized(function: Callable[..., Any], otypes: Any = None, **options: Any)
         raise refusal(f"np.vectorize cannot be traced with {', '.join(options)}")
 
     def apply(*args: Any) -> Any:
-        arrays = np.broadcast_arrays(*map(as_array, args))  # type: ignore[call-overload]
+        arrays = np.broadcast_arrays(*map(as_array, args))
         results = [function(*[x[at].item() for x in arrays]) for at in np.ndindex(arrays[0].shape)]
         return lift(results, otypes[0] if otypes else None).reshape(arrays[0].shape)
 

@@ -19,18 +19,18 @@ def axes_of(x: Tracer, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(concrete(axis, "an axis"), x.ndim)
 
 
-def floating(x: Any) -> Tracer:
+def floating(x: Any) -> Any:
     x = as_array(x)
     return lift(x) if x.dtype.kind == "f" else lift(x, FLOAT)
 
 
-def _counting(x: Any, dtype: Any = None) -> Tracer:
+def _counting(x: Any, dtype: Any = None) -> Any:
     """The array in the type in which NumPy adds it up."""
     x = lift(as_array(x), dtype)
     return lift(x, INT) if x.dtype == BOOL else x
 
 
-def _reduced(kind: str, x: Tracer, axis: Any, keepdims: bool) -> Tracer:
+def _reduced(kind: str, x: Tracer, axis: Any, keepdims: bool) -> Any:
     return active().wrap(active().builder.reduce(kind, x.value, axes_of(x, axis), bool(keepdims)))
 
 
@@ -165,12 +165,12 @@ def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
 
 @rule(np.cumprod)
 def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.multiply.accumulate(*along(_counting(a, dtype), axis))  # type: ignore[call-overload]
+    return np.multiply.accumulate(*along(_counting(a, dtype), axis))
 
 
 @rule(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    x: Any = np.moveaxis(as_array(a), axis, 0)  # type: ignore[call-overload]
+    x: Any = np.moveaxis(as_array(a), axis, 0)
 
     def end(value: Any) -> Any:
         value = as_array(value)
@@ -193,7 +193,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 @rule(np.trapezoid, "scipy.integrate.trapezoid")
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(as_array(y), axis, -1)  # type: ignore[call-overload]
+    y = np.moveaxis(as_array(y), axis, -1)
     if x is not None:
         x = as_array(x)
         dx = _diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
@@ -206,7 +206,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     axes = axes_of(y, axis)
     spacings = spacings * len(axes) if len(spacings) == 1 else spacings or (1.0,) * len(axes)
     slopes = [
-        np.moveaxis(_slopes(np.moveaxis(y, k, -1), floating(spacing), edge_order), -1, k)  # type: ignore[call-overload]
+        np.moveaxis(_slopes(np.moveaxis(y, k, -1), floating(spacing), edge_order), -1, k)
         for k, spacing in zip(axes, spacings, strict=True)
     ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
@@ -230,7 +230,7 @@ def _slopes(y: Any, spacing: Any, edge_order: int) -> Any:
 
 @rule(np.unwrap)
 def _unwrap(p: Any, *, axis: int = -1, period: Any = 2 * math.pi) -> Any:
-    x: Any = np.moveaxis(floating(p), axis, -1).copy()  # type: ignore[call-overload]
+    x: Any = np.moveaxis(floating(p), axis, -1).copy()
     steps = _diff(x)
     wrapped = np.mod(steps + period / 2, period) - period / 2
     wrapped = np.where((wrapped == -period / 2) & (steps > 0), period / 2, wrapped)
@@ -242,5 +242,5 @@ def _unwrap(p: Any, *, axis: int = -1, period: Any = 2 * math.pi) -> Any:
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     bins = concrete(x, "the bins of np.bincount")
     totals = active().known(np.zeros(len(np.bincount(bins, minlength=minlength))))
-    np.add.at(totals, bins, weights)  # type: ignore[arg-type]
+    np.add.at(totals, bins, weights)
     return totals

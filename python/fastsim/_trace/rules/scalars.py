@@ -16,7 +16,7 @@ from ..tracer import BOOL, FLOAT, INT, Tracer
 from ..ufuncs import primitive
 
 
-def _scalar(x: Any, dtype: Any = None) -> Tracer:
+def _scalar(x: Any, dtype: Any = None) -> Any:
     x = lift(x, dtype)
     if x.size != 1:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
@@ -51,7 +51,7 @@ def _is_traced_number(x: Any) -> bool:
 def rounded(x: Tracer, digits: int | None) -> Any:
     if digits is None:
         return to_int(np.rint(x) if x.dtype.kind == "f" else x)
-    result = np.round(x, digits)  # type: ignore[call-overload]
+    result = np.round(x, digits)
     return result.as_python() if x.weak else result
 
 
@@ -94,7 +94,7 @@ any_of, all_of = _quantifier(any, np.any), _quantifier(all, np.all)
 
 
 def _on_floats(name: str, compute: Callable[..., Any], *, raises: bool) -> None:
-    def traced(*args: Any) -> Tracer:
+    def traced(*args: Any) -> Any:
         if raises:
             active().may_raise(f"math.{name}")
         return _scalar(compute(*[_scalar(arg, FLOAT) for arg in args]))

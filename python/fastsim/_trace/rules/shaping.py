@@ -16,7 +16,7 @@ from ..tracer import FLOAT, NAMES, Tracer
 from ..ufuncs import promote
 
 
-def as_array(x: Any) -> Tracer:
+def as_array(x: Any) -> Any:
     """`np.asarray(x)`: the same array, or a NumPy scalar for a Python number."""
     if type(x) is Tracer and x.shape:
         return x
@@ -153,7 +153,7 @@ def _meshgrid(*axes: Any, **options: Any) -> Any:
 
 
 @rule(np.concatenate)
-def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Tracer:
+def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Any:
     parts = promote(*map(as_array, arrays)) if dtype is None else [lift(x, dtype) for x in arrays]
     if axis is None:
         parts, axis = [lift(x.ravel()) for x in parts], 0
@@ -171,7 +171,7 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
     parts = [as_array(x) for x in arrays]
     if len({x.shape for x in parts}) > 1:
         raise ValueError("all input arrays must have the same shape")
-    return np.moveaxis(lift(parts, dtype), 0, axis).copy()  # type: ignore[call-overload]
+    return np.moveaxis(lift(parts, dtype), 0, axis).copy()
 
 
 @rule(np.hstack)
@@ -224,7 +224,7 @@ def _block(arrays: Any) -> Any:
     return joined(arrays, max(depth(arrays), rank(arrays)))
 
 
-def mixed(move: Callable[..., Any], *arrays: Any) -> Tracer:
+def mixed(move: Callable[..., Any], *arrays: Any) -> Any:
     """What a NumPy operation gives that only moves the elements of several arrays, and fills the rest with zeros."""
     parts, builder = promote(*map(as_array, arrays)), active().builder
     starts = np.cumsum([1, *(x.size for x in parts)])
@@ -266,7 +266,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         if is_symbolic(step):
             x = _take(x, (lift(np.arange(length)) - step) % length, k)
         elif length:
-            x = _concatenate(np.split(x, [-int(step) % length], k)[::-1], k)  # type: ignore[call-overload]
+            x = _concatenate(np.split(x, [-int(step) % length], k)[::-1], k)
     return x
 
 
@@ -276,7 +276,7 @@ def _take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") ->
     axis, index = normalize_axis_index(axis, x.ndim), as_array(indices)
     index = (
         index % x.shape[axis] if mode == "wrap" else np.clip(index, 0, x.shape[axis] - 1) if mode == "clip" else index
-    )  # type: ignore[call-overload]
+    )
     return x[(slice(None),) * axis + (index,)].copy()
 
 
@@ -294,13 +294,13 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise refusal(f"np.pad with mode {mode!r} cannot be traced")
     widths = np.broadcast_to(concrete(pad_width, "the width of np.pad"), (x.ndim, 2)).tolist()
-    fills = np.broadcast_to(lift(constant_values, x.dtype), (x.ndim, 2))  # type: ignore[call-overload]
+    fills = np.broadcast_to(lift(constant_values, x.dtype), (x.ndim, 2))
     for axis, (before, after) in enumerate(widths):
         if mode == "constant":
             shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in (before, after)]
             ends = [_full(shape, fill) for shape, fill in zip(shapes, fills[axis], strict=True)]
         else:
-            source = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
+            source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
             ends = [_take(x, part, axis) for part in (source[:before], source[len(source) - after :])]
         x = _concatenate([ends[0], x, ends[1]], axis)
     return x
@@ -314,14 +314,14 @@ def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 @rule(np.fill_diagonal, aliasing=True)
 def _fill_diagonal(a: Any, val: Any) -> None:
     count = min(a.shape)
-    a[(np.arange(count),) * a.ndim] = np.resize(as_array(val), count)  # type: ignore[call-overload]
+    a[(np.arange(count),) * a.ndim] = np.resize(as_array(val), count)
 
 
 @rule(np.put, aliasing=True)
 def _put(a: Any, ind: Any, v: Any) -> None:
-    a.flat[as_array(ind).ravel()] = np.resize(as_array(v), as_array(ind).size)  # type: ignore[call-overload]
+    a.flat[as_array(ind).ravel()] = np.resize(as_array(v), as_array(ind).size)
 
 
 @rule(np.putmask, aliasing=True)
 def _putmask(a: Any, mask: Any, values: Any) -> None:
-    a[...] = np.where(mask, np.resize(as_array(values), a.shape), a)  # type: ignore[call-overload]
+    a[...] = np.where(mask, np.resize(as_array(values), a.shape), a)

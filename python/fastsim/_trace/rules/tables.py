@@ -47,7 +47,7 @@ def _vectorized(real: Any, *args: Any) -> Any:
 
 @method("poly1d")
 def _poly1d(real: Any, x: Any) -> Any:
-    return np.polyval(real.coeffs, lift(x))  # type: ignore[call-overload]
+    return np.polyval(real.coeffs, lift(x))
 
 
 @method("Polynomial")
@@ -139,7 +139,7 @@ def _regular_grid(real: Any, xi: Any) -> Any:
     if real.method != "linear":
         raise refusal(f"RegularGridInterpolator with method {real.method!r} cannot be traced")
     if type(xi) is tuple and len(xi) > 1:
-        points = list(np.broadcast_arrays(*[lift(as_array(x), FLOAT) for x in xi]))  # type: ignore[call-overload]
+        points = list(np.broadcast_arrays(*[lift(as_array(x), FLOAT) for x in xi]))
     else:
         rows = lift(xi, FLOAT)
         points = list(np.moveaxis(rows if rows.ndim > 1 else rows.reshape(-1, len(real.grid)), -1, 0))
@@ -164,4 +164,26 @@ def _sparse_product(matrix: Any, x: Any) -> Any:
 
 
 method("_spbase", "__matmul__", "dot")(_sparse_product)
+
+
+class _ScaledSparse:
+    """A sparse matrix times a traced number, on its way to a product."""
+
+    def __init__(self, matrix: Any, factor: Any) -> None:
+        self._matrix, self._factor = matrix, factor
+
+    def __matmul__(self, x: Any) -> Any:
+        return self._factor * _sparse_product(self._matrix, x)
+
+    dot = __matmul__
+
+
+@method("_spbase", "__mul__", "__rmul__")
+def _sparse_times(real: Any, x: Any) -> Any:
+    if lift(x).shape:
+        raise refusal("`*` of a sparse matrix and a traced array cannot be traced; use `@`")
+    return _ScaledSparse(real, x)
+
+
+method("spmatrix", "__mul__")(lambda real, x: _sparse_product(real, x) if lift(x).shape else _ScaledSparse(real, x))
 method("_spbase", "__rmatmul__")(lambda real, x: _sparse_product(real.T, lift(x).T).T)
