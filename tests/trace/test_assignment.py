@@ -1,5 +1,7 @@
 """Writes into arrays, and what their views see."""
 
+# ruff: noqa: E501
+
 import textwrap
 
 import fastsim
@@ -52,7 +54,10 @@ def test_programs_give_what_numpy_gives(program, n):
     names = {"np": np, "n": n}
     exec(f"def run(x, A, s, i, k):\n{textwrap.indent(program, ' ')}\n return dict(locals())", names)
     rngs = map(np.random.default_rng, range(3))
-    cases = [(r.normal(size=n), r.normal(size=(n, n)), r.normal(), int(r.integers(-3, 4)), r.integers(-4, 4, 3)) for r in rngs]
+    cases = [
+        (r.normal(size=n), r.normal(size=(n, n)), r.normal(), int(r.integers(-3, 4)), r.integers(-4, 4, 3))
+        for r in rngs
+    ]
     check(names["run"], *cases, rtol=1e-10)
 
 
@@ -90,5 +95,7 @@ def test_a_traced_index_out_of_range_names_its_line():
         x[i] = 1.0
         return x
 
-    with pytest.raises(fastsim.SimulationError, match=rf"out of range.*test_assignment.py:{store.__code__.co_firstlineno + 1}"):
+    with pytest.raises(
+        fastsim.SimulationError, match=rf"out of range.*test_assignment.py:{store.__code__.co_firstlineno + 1}"
+    ):
         fastsim.jit(store)(np.zeros(3), 3)

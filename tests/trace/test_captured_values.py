@@ -1,6 +1,7 @@
 """What a function reads from outside is never stale, and what it would write outside is never lost."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -62,6 +63,18 @@ CHANGES = [
     ("g = (lambda k: lambda v: k * v)(1.0)", "g(x)", "g.__closure__[0].cell_contents = n"),
     ("p = [1.0]; g = functools.partial(lambda a, v, b: a[0] * v + b, p, b=1)", "g(x)", "p[0] = g.keywords['b'] = n"),
     ("k = 1.0; g = fastsim.jit(lambda v: k * v)", "g(x) + fastsim.grad(g)(x)", "k = n"),
+    ("on = True", "x if on is True else -x", "on = not on"),
+    ("on = False; k = 1.0", "print() if on is None or k < 0 else k * x", "k = n"),
+    ("class C: k = 1.0\no = C(); d = {o: 2.0}", "d.get(o, 0) * sum(key.k for key in d) * x", "o.k = d[o] = n"),
+    ("class C: k = 1.0\no = C(); p = frozenset([o])", "sum(item.k for item in p) * x + (o in p)", "o.k = n"),
+    ("class C: k = property(lambda self: 1.0)\nclass D(C): pass\no = D()", "o.k * x", "D.k = n"),
+    ("p = [np.ones(2), np.zeros(2)]", "p[int(x)][0] * x", "p[1][0] = n"),
+    ("k = 1.0\n@contextlib.contextmanager\ndef g(): yield k", "g().__enter__() * x", "k = n"),
+    (
+        "class P(collections.namedtuple('P', 'a')):\n def g(self): return k * self.a\nk = 1.0",
+        "fastsim.cond(x > 0, lambda p: p._replace(a=p.g()), lambda p: p, P(x)).g()",
+        "k = n",
+    ),
     ("", "abs(x)", "abs = lambda v, n=n: n * v"),
     ("p = fastsim.Parameter(1.0)", "p * x + p.value", "p.value = n"),
     ("p = fastsim.Parameter(1.0)", "p * x", "p = fastsim.Parameter(n)"),
@@ -70,7 +83,10 @@ CHANGES = [
 
 
 def namespace(setup):
-    names = {module.__name__: module for module in (collections, fastsim, functools, itertools, random, time, types)}
+    names = {
+        module.__name__: module
+        for module in (collections, contextlib, fastsim, functools, itertools, random, time, types)
+    }
     exec(setup, names := {**names, "np": np, "log": logging.getLogger(__name__)})
     return names
 
@@ -133,7 +149,12 @@ def test_what_is_never_read_is_not_watched():
     [
         ("n = 0", "global n; n += 1", "n == 0", "global `n`"),
         ("n = 0", "global n; n = 1 if x > 0 else 0", "n == 0", "global `n`"),
-        ("def make(n):\n def tick():\n  nonlocal n; n += 1\n return tick\nt = make(0)", "t()", "t.__closure__[0].cell_contents == 0", "nonlocal `n`"),
+        (
+            "def make(n):\n def tick():\n  nonlocal n; n += 1\n return tick\nt = make(0)",
+            "t()",
+            "t.__closure__[0].cell_contents == 0",
+            "nonlocal `n`",
+        ),
         ("seen = []", "seen.append(x)", "seen == []", "list.append"),
         ("seen = []; add = seen.append", "add(x)", "seen == []", "list.append"),
         ("seen = [0]", "seen[0] += 1", "seen == [0]", "list"),

@@ -21,7 +21,9 @@ def newton(x):
     def improve(state):
         return {"n": state["n"] + 1, "z": (state["z"] + (x * x + 1) / state["z"]) / 2}
 
-    return while_loop(lambda state: abs(state["z"] ** 2 - x * x - 1).max() > 1e-13, improve, {"z": x * 0 + 1, "n": 0})["z"]
+    return while_loop(lambda state: abs(state["z"] ** 2 - x * x - 1).max() > 1e-13, improve, {"z": x * 0 + 1, "n": 0})[
+        "z"
+    ]
 
 
 def widening_carry(x):

@@ -195,7 +195,9 @@ def test_a_raise_on_one_path_is_a_fault_on_that_path():
     assert fastsim.grad(root)(4.0) == 0.25
     line = require_positive.__code__.co_firstlineno + 2
     for version in (fastsim.jit(root), fastsim.grad(root)):
-        with pytest.raises(fastsim.SimulationError, match=rf"ValueError: pressure .* not positive.*test_forks.py:{line}"):
+        with pytest.raises(
+            fastsim.SimulationError, match=rf"ValueError: pressure .* not positive.*test_forks.py:{line}"
+        ):
             version(-1.0)
         with pytest.raises(fastsim.SimulationError, match="too large"):
             version(200.0)
@@ -239,7 +241,9 @@ def test_branches_of_different_shapes_name_the_line():
     def ragged(x):
         return x if x[0] > 0 else x[:2]
 
-    with pytest.raises(fastsim.TraceError, match=rf"test_forks.py:{ragged.__code__.co_firstlineno + 1}.*\(3,\).*\(2,\)"):
+    with pytest.raises(
+        fastsim.TraceError, match=rf"test_forks.py:{ragged.__code__.co_firstlineno + 1}.*\(3,\).*\(2,\)"
+    ):
         fastsim.jit(ragged)(np.ones(3))
 
 

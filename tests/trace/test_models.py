@@ -77,7 +77,9 @@ class Arm(Mechanism):
         return np.diag([link.inertia for link in self.links])
 
     def tips(self, q):
-        frames = itertools.accumulate((link.transform(angle) for link, angle in zip(self.links, q, strict=True)), operator.matmul)
+        frames = itertools.accumulate(
+            (link.transform(angle) for link, angle in zip(self.links, q, strict=True)), operator.matmul
+        )
         return np.array([frame[:2, 2] for frame in frames])
 
     def mass_matrix(self, q):
@@ -275,7 +277,10 @@ def sparse_heat(x, t):
 
 SPEEDS = np.linspace(-4, 4, 9)
 CURVES = [
-    *[interpolate.interp1d(SPEEDS, np.sin(SPEEDS), kind) for kind in ("linear", "cubic", "previous", "next", "nearest")],
+    *[
+        interpolate.interp1d(SPEEDS, np.sin(SPEEDS), kind)
+        for kind in ("linear", "cubic", "previous", "next", "nearest")
+    ],
     interpolate.interp1d(SPEEDS / 9, SPEEDS**2, fill_value="extrapolate"),
     interpolate.interp1d(SPEEDS / 9, SPEEDS**2, bounds_error=False, fill_value=(1, 2)),
     interpolate.CubicSpline(SPEEDS / 9, np.cos(SPEEDS), bc_type="periodic"),
@@ -294,7 +299,9 @@ PATH = interpolate.CubicSpline(SPEEDS, np.c_[np.sin(SPEEDS), SPEEDS**2])
 def tabulated(x, t):
     made_here = interpolate.interp1d([-9, 0, 9], [1, 0, 4])
     rows = [curve(x) + curve(x[0]) for curve in [*CURVES, made_here]]
-    return np.hstack([*rows, EFFICIENCY((x[0], x[1])), EFFICIENCY(x), PATH(t), PATH(x, 1).ravel(), PATH.derivative()(t)])
+    return np.hstack(
+        [*rows, EFFICIENCY((x[0], x[1])), EFFICIENCY(x), PATH(t), PATH(x, 1).ravel(), PATH.derivative()(t)]
+    )
 
 
 GEARS, SHIFTS = [3.5, 2.1, 1.4, 1.0], [-0.5, 0.0, 0.5]
@@ -323,8 +330,9 @@ DEFAULTS = {"gains": [1.0, 2.0], "limit": 1.5}
 @model(2)
 @logged
 def controller(x: np.ndarray, t: float, options=None):
-    import numpy
     from math import atan
+
+    import numpy
 
     assert x.shape == (2,), "two states"
     options = copy.deepcopy(options or DEFAULTS)

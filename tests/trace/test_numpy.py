@@ -1,5 +1,7 @@
 """Expressions give the values, shapes and types that NumPy gives."""
 
+# ruff: noqa: E501
+
 import cmath
 import math
 
@@ -111,6 +113,7 @@ np.sign(x), np.heaviside(k, 0.5), np.signbit(x), np.array_equal(x, y), scipy.sig
 len(x), B.shape, B.ndim, np.size(B), np.shape([x, y]), np.ndim(s), np.isscalar(s), np.isscalar(x), x.dtype == float, hasattr(s, "__len__")
 isinstance(s, float), isinstance(x, np.ndarray), isinstance(x[0], (int, np.floating)), isinstance(i, int), isinstance(x, list | tuple)
 type(s) is float, type(x) is np.ndarray, np.zeros(2, dtype=int), np.ones(2, bool), np.arange(3) * i, np.linalg.eigvalsh(np.diag(TABLE))
+[1.0, s, t][int(9 * t) % 3], (s, t, 3.0)[np.searchsorted([-1, 1], s) - 1], getattr(s, "value", t), 1.0 if (s > 0) is True else 2.0
 [10.0, 20.0][int(s > 0)], (1.0, 2.0)[s > 0], [x, y, -x, -y][np.argmax(x)], x if s > 0 else y, s > 0 and t > 0.5, 0 < s < t
 """
 

@@ -18,16 +18,16 @@ meaning to reads and writes of chosen objects.
 from .tracer import Tracer  # isort: skip
 from .callbacks import call_python, callback
 from .compiled import jit
-from .control import clip, cond, scan, where_, while_loop
-from .tensor_array import TensorArray
-from .transforms import grad, jacobian, vmap
 from .context import current_trace, describe
+from .control import clip, cond, scan, where_, while_loop
 from .dispatch import is_traced, plain
 from .parameter import Parameter
 from .rebinding.world import Interceptor
 from .rules import elementwise, linalg, lookup, reductions, shaping, special, tables  # noqa: F401
 from .slots import Slots
+from .tensor_array import TensorArray
 from .trace import Trace, apply
+from .transforms import grad, jacobian, vmap
 from .watch import Watch
 
 __all__ = [

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import trees
-from .dispatch import Symbolic
+from .context import StandIn
+from .dispatch import Symbolic, plain
 from .parameter import Parameter
 from .tracer import NAMES, Tracer
 from .watch import same
@@ -138,6 +139,7 @@ def _plan(trace: Trace, a: Any, b: Any, lenient: bool) -> Any:
 
 def _children(tree: Any) -> tuple[trees.Structure, list[Any]] | None:
     """A container's structure one level deep, and its children."""
+    tree = plain(tree) if issubclass(type(tree), StandIn) else tree
     if isinstance(tree, trees.Node):
         data, items = tree._split()
     elif type(tree) is dict:

@@ -17,37 +17,29 @@ from . import trees
 from .branches import is_numeric
 from .context import CURRENT, describe, refusal
 from .parameter import Parameter
-from .rebinding.objects import Local
-from .rebinding.world import original
 from .trace import Trace, computed_as
 from .tracer import NAMES, Tracer
 from .watch import Watch
 
 _MOST_PROGRAMS = 128
-_STATIC_BY_VALUE = (str, bytes, type(None), enum.Enum, types.MethodType, complex)
+_STATIC_BY_VALUE = (str, bytes, int, float, complex, type(None), enum.Enum, types.MethodType)
 _NO_SLOTS = np.zeros(0)
 
 
-def _kind(leaf: Any) -> Hashable:
-    """What a program compiled for this argument depends on."""
-    kind = type(leaf)
-    if kind is np.ndarray or isinstance(leaf, np.generic | Parameter):
-        return (leaf.dtype, leaf.shape) if leaf.dtype.kind in "biufc" else id(leaf)
-    if kind is float or kind is bool or (kind is int and abs(leaf) < 2**63):
-        return kind
-    return (kind, leaf) if isinstance(leaf, (int, float, *_STATIC_BY_VALUE)) else id(leaf)
-
-
-def _is_input(leaf: Any, fixed_integers: bool) -> bool:
-    if isinstance(leaf, int | np.integer):
-        return (
-            not fixed_integers
-            and type(_kind(leaf)) is not tuple
-            or (isinstance(leaf, np.integer) and not fixed_integers)
-        )
+def _is_input(leaf: Any, fixed_integers: bool = False) -> bool:
+    """Whether a program takes this argument at run time, rather than being compiled for it."""
+    if type(leaf) in (int, bool) or isinstance(leaf, np.integer):
+        return not fixed_integers and -(2**63) <= int(leaf) < 2**63
     if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
         return leaf.dtype.kind in "biufc"
     return type(leaf) is float or isinstance(leaf, Parameter)
+
+
+def _kind(leaf: Any) -> Any:
+    """What a program compiled for this argument depends on."""
+    if _is_input(leaf):
+        return (leaf.dtype, leaf.shape) if hasattr(leaf, "dtype") else type(leaf)
+    return (type(leaf), leaf) if isinstance(leaf, _STATIC_BY_VALUE) else id(leaf)
 
 
 class _Specialized:
@@ -85,10 +77,9 @@ class _Specialized:
 
 
 def _returned(result: Any) -> Any:
-    if issubclass(type(result), Local) or not (result is None or isinstance(original(result), str | enum.Enum)):
-        raise refusal(
-            f"it returns a {type(result).__name__}; return numbers, arrays, or tuples, lists or dicts of them"
-        )
+    if not (result is None or isinstance(result, str | enum.Enum)):
+        kind = type(result).__name__
+        raise refusal(f"it returns a {kind}; return numbers, arrays, or tuples, lists or dicts of them")
     return result
 
 
@@ -104,7 +95,7 @@ class Jitted:
         self._function, self._options = function, options
         self._programs: dict[Hashable, _Specialized] = {}
         # The programs of calls whose arguments are all floats and arrays, which skip the walk over containers.
-        self._direct: dict[Hashable, _Specialized] = {}
+        self._direct: dict[Any, _Specialized] = {}
         self._needs_fixed_integers: set[Hashable] = set()
 
     def _traced(self, trace: Trace, args: Any, kwargs: Any) -> Any:
@@ -183,7 +174,7 @@ class Jitted:
     def __reduce__(self) -> Any:
         # A decorated function has taken the name of the one that it wraps, which can then not be pickled.
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: Any = functools.reduce(
             lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         return name if found is self else (type(self), (self._function, *self._options))

@@ -67,7 +67,7 @@ class Complex(dispatch.Symbolic):
         self.real[key], self.imag[key] = (part.copy() for part in _parts(value))
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(np.not_equal(self, 0))
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise refusal("a complex value is used where only real ones can be traced; take .real, .imag or abs")
@@ -165,7 +165,7 @@ def _power(z: Any, exponent: Any) -> Any:
     if type(exponent) is int and 0 < abs(exponent) <= 64:
         half = _power(z * z, abs(exponent) // 2) if abs(exponent) > 1 else pair(1.0, 0.0)
         power = half * z if exponent % 2 else half
-        return power if exponent > 0 else 1 / power
+        return power if exponent > 0 else _divide(1, power)
     if is_complex(exponent):
         return np.exp(_log(z) * exponent)
     return _polar(abs(z) ** exponent, _angle(z) * exponent)

@@ -191,7 +191,7 @@ def _pair(result: Any) -> tuple[Any, Any]:
 def scan(
     step: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = step(carry, x)` for each `x` along axis 0 of `xs`, and gives the last carry and the stacked `y`s.
+    """Runs `carry, y = step(carry, x)` for each `x` along axis 0 of `xs`; gives the last carry and each `y`, stacked.
 
     `xs` may be nested, or None with a `length`. `reverse` starts from the end; the outputs keep the order of `xs`.
     """
@@ -227,10 +227,12 @@ def _row(trace: Trace, array: Tracer, at: int) -> Tracer:
     return trace.wrap(trace.builder.gather(array.value, at, 0))
 
 
-def _scan_in_python(step: Any, init: Any, arrays: list[Any], structure: Any, trips: int, reverse: bool) -> Any:
+def _scan_in_python(
+    step: Any, init: Any, arrays: list[Any], structure: Any, trips: int, reverse: bool
+) -> tuple[Any, Any]:
     if trips == 0:
         # Only tracing can tell the shapes of the outputs.
-        return jit(lambda start, xs: scan(step, start, xs, 0))(init, trees.unflatten(structure, arrays))
+        return _pair(jit(lambda start, xs: scan(step, start, xs, 0))(init, trees.unflatten(structure, arrays)))
     carry, outputs = _as_numpy(init), []
     for at in range(trips)[:: -1 if reverse else 1]:
         rows = [None if array is None else array[at].copy() for array in arrays]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from . import dispatch, ufuncs
-from .context import refusal, user_line
+from .context import active, refusal, user_line
 from .storage import Positions, Store, Window, pick
-from .tracer import BOOL, INT, Tracer
+from .tracer import BOOL, INT, NAMES, Tracer
 
 
 def rearranged(array: Tracer, move: Callable[[Positions], Any]) -> Any:
@@ -112,6 +112,8 @@ def _write(array: Tracer, store: Store, at: Positions, value: Any) -> None:
         values[...] = dispatch.concrete(value)
         store.write_known(at, values)
         return
+    if array.dtype not in NAMES and array.dtype != np.int32:
+        raise refusal(f"a traced value cannot be written to an array of {array.dtype}")
     fitted = fit(value, array.dtype, at.shape)
     if at.shape == store.shape and at.flags.c_contiguous and np.may_share_memory(at, array.positions):
         store.replace(fitted)
@@ -121,7 +123,7 @@ def _write(array: Tracer, store: Store, at: Positions, value: Any) -> None:
 
 def fit(value: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
     """A value converted and broadcast as an assignment does it."""
-    source = dispatch.lift(value, dtype)
+    source: Tracer = dispatch.lift(value, dtype)
     if source.shape == shape:
         return source.value
     extra = max(source.ndim - len(shape), 0)
@@ -170,7 +172,7 @@ class _TracedIndex:
         view = array[tuple(slice(None) if k in chosen else entry for k, entry in enumerate(entries))]
         ellipsis = next((k for k, entry in enumerate(entries) if entry is ...), len(entries))
         axes = [k if k < ellipsis else k + view.ndim - len(entries) for k in chosen]
-        self._rows: Tracer = np.moveaxis(view, axes, range(len(axes)))  # type: ignore[assignment]
+        self._rows = np.moveaxis(view, axes, range(len(axes)))
         self._lengths, self._row_shape = self._rows.shape[: len(axes)], self._rows.shape[len(axes) :]
         self._row = self._row_number([entries[k] for k in chosen])
         self.shape = self._row.shape
@@ -178,7 +180,7 @@ class _TracedIndex:
         start = axes[0] if chosen[-1] - chosen[0] == len(chosen) - 1 else 0
         self._moved = range(len(self.shape)), range(start, start + len(self.shape))
 
-    def _row_number(self, indices: list[Any]) -> Tracer:
+    def _row_number(self, indices: list[Any]) -> Any:
         row: Any = None
         for index, length in zip(indices, self._lengths, strict=True):
             index = checked(index, length) if type(index) is Tracer else dispatch.lift(np.arange(length)[index])
@@ -186,9 +188,9 @@ class _TracedIndex:
         return dispatch.lift(row)
 
     def _table(self) -> int:
-        return self._row._trace.builder.reshape(self._rows.value, (math.prod(self._lengths), *self._row_shape))
+        return active().builder.reshape(self._rows.value, (math.prod(self._lengths), *self._row_shape))
 
-    def read(self) -> Tracer:
+    def read(self) -> Any:
         trace = self._row._trace
         rows = trace.wrap(trace.builder.gather(self._table(), self._row.value, 0))
         return trace.lift(np.moveaxis(rows, *self._moved)) if self.shape else rows
@@ -218,7 +220,7 @@ class Flat:
         return self._array.size
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._array.ravel())
+        yield from self._array.ravel()
 
     def __getitem__(self, key: Any) -> Any:
         return self._array.flatten()[key]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class Parameter:
     """A number or array in a traced function, a block argument or an initial value.
 
     Setting `value` takes effect without compiling, and simulations can be differentiated, fitted and swept by it.
-    In arithmetic and NumPy calls it acts as its value. `==` compares identity, so that it can be a dict's key.
+    In arithmetic and NumPy calls it acts as its value. Two parameters are equal only if they are one object.
     """
 
     __module__ = "fastsim"
@@ -151,7 +151,7 @@ class Parameter:
     def __len__(self) -> int:
         return len(self._array)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self._operand())
 
     def __getitem__(self, key: Any) -> Any:
@@ -165,8 +165,8 @@ class Parameter:
         return round(self._operand(), digits)
 
     def __eq__(self, other: object) -> Any:
-        trace = CURRENT.get()
-        return self is other if trace is None or isinstance(other, Parameter | None) else self._operand() == other
+        numeric = not isinstance(other, Parameter) and (isinstance(other, int | float) or hasattr(other, "dtype"))
+        return self._operand() == other if numeric else self is other
 
     def __ne__(self, other: object) -> Any:
         equal = self == other

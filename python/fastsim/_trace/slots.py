@@ -40,7 +40,9 @@ class Slots:
         return iter(self._places.values())
 
     def add(self, slot: Slot) -> None:
-        """Gives a new slot its place."""
+        """Gives a slot its place, unless it has one."""
+        if slot.identity in self._places:
+            return
         start, self.size = self.size, self.size + math.prod(slot.shape)
         self._places[slot.identity] = slot, slice(start, self.size)
         if slot.key == "_array" and getattr(slot.owner, "_slot", None) is not None:

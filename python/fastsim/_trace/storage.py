@@ -42,7 +42,7 @@ def _even_strides(at: Positions) -> list[int] | None:
     """The strides that give these positions, if any do."""
     first = at.item(0)
     strides = [at.item(math.prod(at.shape[axis + 1 :])) - first if n > 1 else 0 for axis, n in enumerate(at.shape)]
-    even = first + sum(index * stride for index, stride in zip(np.indices(at.shape, sparse=True), strides, strict=True))
+    even = first + sum(map(np.multiply, np.indices(at.shape, sparse=True), strides))
     return strides if np.array_equal(at, even) else None
 
 

@@ -16,7 +16,7 @@ from .context import CURRENT, active, refusal, user_line
 from .parameter import Parameter
 from .rebinding.world import Interceptor, Policy, World
 from .slots import Slot, Slots
-from .storage import Shape, Store
+from .storage import Store
 from .tracer import BOOL, DTYPES, FLOAT, INT, NAMES, Tracer
 from .watch import Watch
 
@@ -89,7 +89,7 @@ class Trace:
         elif x._trace is not self:
             raise refusal("a traced value is used after its function has returned")
         wanted = computed_as(x.dtype if dtype is None else np.dtype(dtype))
-        return x if x.dtype == wanted else self.wrap(self.builder.convert(x.value, NAMES[wanted]))  # type: ignore[no-any-return]
+        return x if x.dtype == wanted else self.wrap(self.builder.convert(x.value, NAMES[wanted]))
 
     def _lifted(self, x: Any, dtype: Any) -> Tracer:
         if type(x) is float:
@@ -113,14 +113,14 @@ class Trace:
         dtype = np.result_type(*{row.dtype for row in rows})
         return self.wrap(self.builder.stack([self.lift(row, dtype).value for row in rows], 0))
 
-    def slot(self, slot: Slot, label: str = "an array outside the function") -> Tracer:
-        """The float64 value of a run-time slot."""
-        value = self._slot_values.get(slot.identity)
-        if value is None:
-            value = self._slot_values[slot.identity] = self.builder.outermost_param(("float64", slot.shape))
+    def slot(self, slot: Slot, label: str = "an array outside the function", dtype: Any = FLOAT) -> Tracer:
+        """The value of a run-time slot."""
+        key = slot.identity, NAMES[dtype]
+        if key not in self._slot_values:
+            self._slot_values[key] = self.builder.outermost_param((NAMES[dtype], slot.shape))
             self._params.append(slot.identity)
             self.slots.add(slot)
-        tracer = Tracer(self, value, slot.shape, FLOAT)
+        tracer = self.wrap(self._slot_values[key])
         if tracer._store is not None:
             tracer._store.outside, tracer._store.born = label, -1
         return tracer
@@ -141,7 +141,7 @@ class Trace:
             slot.identity: outer.reshape(outer.view(vector, at.start, (at.stop - at.start,), (1,)), slot.shape)
             for slot, at in self.slots
         }
-        args = [next(inputs) if identity is None else slots[identity] for identity, _ in params]
+        args = [next(inputs) if identity is None else outer.convert(slots[identity], ty[0]) for identity, ty in params]
         return outer.finish(outer.inline(inner, args))
 
     def call(
@@ -182,7 +182,7 @@ class Trace:
             except Exception as error:
                 self.builder.unwind(depth)
                 failure = self._explained(error)
-                careful = None if failure.impure else world.more_careful_policy()
+                careful = world.more_careful_policy()
                 if careful is None:
                     raise failure from (None if failure is error else error)
                 policy = careful
@@ -213,7 +213,7 @@ class Trace:
         return TraceError(f"tracing it raised {type(error).__name__}: {error} (at {forks.origin(error)})")
 
     def _text_refusal(self) -> TraceError:
-        return TraceError(f"a traced value is turned into text (at {self.formatted})")
+        return TraceError(f"a traced value or an outside object is turned into text (at {self.formatted})")
 
     def check_refusals(self) -> None:
         """Raises what the path so far has done that cannot be compiled, even if the user's code caught the error."""

@@ -131,8 +131,11 @@ class Tracer:
         element = self[index] if len(index) > 1 else self.ravel()[index[0] if index else 0]
         return element.as_python() if isinstance(element, Tracer) else element.item()
 
-    def as_python(self) -> Tracer:
+    def as_python(self) -> Any:
         """This scalar, as a Python number."""
+        world = self._trace.world
+        if self.dtype == BOOL and world is not None and not world.policy.traced_booleans:
+            return bool(self)
         return Tracer(self._trace, self.value, (), self.dtype, weak=True)
 
     def tolist(self) -> Any:

@@ -98,7 +98,7 @@ class _Gradient(_Derivative):
         return [[_with_faults(trace, slope, value) for slope in slopes]]
 
 
-def _point(trace: Trace, leaf: Any) -> Tracer:
+def _point(trace: Trace, leaf: Any) -> Any:
     """An argument to differentiate by, as floats."""
     point = floating(leaf)
     return point.as_python() if trace.lift(leaf).weak else point

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from .context import StandIn
+from .context import CURRENT, StandIn
 
 # None for a leaf; else the container's type, what it needs beside its children, and their structures.
 Structure: TypeAlias = tuple[Any, Any, tuple["Structure", ...]] | None
@@ -33,7 +33,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 def _walk(tree: Any, leaves: list[Any]) -> Structure:
     kind, data = type(tree), None
     if issubclass(kind, StandIn) and isinstance(tree, list | tuple | dict):
-        tree = kind._plain(tree)
+        tree = kind._plain(tree)  # type: ignore[arg-type]
         kind = type(tree)
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         children = tree
@@ -60,7 +60,10 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return kind(children)
     if kind is dict:
         return dict(zip(data, children, strict=True))
-    return kind._joined(data, children) if issubclass(kind, Node) else kind._make(children)
+    if issubclass(kind, Node):
+        return kind._joined(data, children)
+    trace = CURRENT.get()
+    return trace.world.named_tuple(kind._make(children)) if trace and trace.world else kind._make(children)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -16,6 +16,7 @@ from .tracer import BOOL, FLOAT, INT, NAMES, Tracer
 # By the ufunc's name. A rule takes tracers that have the types of NumPy's inner loop.
 RULES: dict[str, Callable[..., Any]] = {}
 
+MOST_CHOICES = 64
 _PYTHON_NUMBERS = (float, int, bool)
 _OPERANDS = (Tracer, Parameter, float, int, complex, np.generic, np.ndarray, list, tuple, range)
 _COMPARISONS = {np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"}
@@ -64,12 +65,16 @@ def _note_affine(ufunc: np.ufunc, result: Tracer, a: Any, b: Any) -> None:
     x, constant = (b, a) if type(b) is Tracer and ufunc is not np.subtract else (a, b)
     if type(x) is Tracer and x.dtype is INT and isinstance(constant, int | np.integer):
         (base, scale, offset), n = affine_form(x), int(constant)
+        if ufunc is np.remainder and x is a and 0 < n <= MOST_CHOICES:
+            result._trace.choices[result.value] = tuple(range(n))
         forms = {np.add: (scale, offset + n), np.subtract: (scale, offset - n), np.multiply: (scale * n, offset * n)}
         if ufunc in forms and n:
             result._trace.affine[result.value] = base, *forms[ufunc]
+            if x.value in x._trace.choices:
+                x._trace.choices[result.value] = tuple(int(ufunc(k, n)) for k in x._trace.choices[x.value])
 
 
-def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]) -> Tracer | None:
+def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]) -> Any:
     """A short cut for most of scalar physics."""
     trace, values, weak, floats = active(), [], True, False
     for x in operands:
@@ -80,7 +85,10 @@ def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]
             values.append(trace.builder.scalar("float64", x))
         else:
             return None
-    return Tracer(trace, trace.builder.map(name, *values), (), dtype, weak) if floats else None
+    if not floats:
+        return None
+    result = Tracer(trace, trace.builder.map(name, *values), (), dtype, weak)
+    return result.as_python() if weak and dtype is BOOL else result
 
 
 def _on_python_numbers(ufunc: np.ufunc, operands: list[Tracer]) -> Any:

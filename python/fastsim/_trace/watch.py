@@ -30,7 +30,7 @@ def same(a: Any, b: Any) -> bool:
     return isinstance(a, tuple) and len(a) == len(b) and all(map(same, a, b))
 
 
-def slot_kind(value: Any) -> Hashable | None:
+def slot_kind(value: Any) -> Any:
     """What must stay the same for a run-time slot to hold this value; None if no slot can."""
     if isinstance(value, float):
         return "float64"
@@ -39,7 +39,7 @@ def slot_kind(value: Any) -> Hashable | None:
     if isinstance(value, int | np.int64):
         return "int64" if type(value) in (int, np.int64) and abs(int(value)) < _EXACT_IN_A_FLOAT else None
     if type(value) is np.ndarray or isinstance(value, np.float32):
-        exact = value.dtype.char in "df?" or (value.dtype == np.int64 and (abs(value) < _EXACT_IN_A_FLOAT).all())
+        exact = value.dtype.char in "df?" or (value.dtype == np.int64 and np.all(np.abs(value) < _EXACT_IN_A_FLOAT))
         return (value.dtype, value.shape) if exact else None
     if type(value) is tuple and value and all(isinstance(item, float | int) for item in value):
         kinds = tuple(map(slot_kind, value))

@@ -16,7 +16,7 @@ from ..context import StandIn, active, refusal, side_effect
 from ..parameter import Parameter
 from ..rules import scalars
 from ..tracer import Tracer
-from . import libraries, objects
+from . import classes, libraries, objects
 
 _PYTHON_TYPES = {"f": float, "i": int, "b": bool}
 
@@ -27,25 +27,28 @@ def _class_of(x: Any) -> Any:
         return np.ndarray if x.shape else _PYTHON_TYPES[x.dtype.kind] if x.weak else x.dtype.type
     if type(x) is complexes.Complex:
         return np.ndarray if x.shape else np.complex128
+    if issubclass(type(x), objects.Proxy):
+        return type(objects.parts(x)[1])
     return type(type(x)._original(x)) if issubclass(type(x), StandIn) else type(x)
 
 
-def _isinstance(x: Any, classes: Any) -> bool:
-    classes = _real_classes(classes)
-    return issubclass(type(x), classes) and type(x) is Tracer or issubclass(_class_of(x), classes)
+def _isinstance(x: Any, kinds: Any) -> bool:
+    kinds = _real_classes(kinds)
+    return issubclass(_class_of(x), kinds) or (type(x) is Tracer and isinstance(x, kinds))
 
 
-def _real_classes(classes: Any) -> Any:
-    if type(classes) is tuple:
-        return tuple(map(_real_classes, classes))
-    return type(classes)._original(classes) if issubclass(type(classes), StandIn) else classes
+def _real_classes(kinds: Any) -> Any:
+    if type(kinds) is tuple:
+        return tuple(map(_real_classes, kinds))
+    return type(kinds)._original(kinds) if issubclass(type(kinds), StandIn) else kinds
 
 
 def _type(*args: Any) -> Any:
     if len(args) != 1:
         raise refusal("a class cannot be made inside a traced function")
     kind = _class_of(args[0])
-    return NAMES[kind.__name__] if getattr(builtins, kind.__name__, None) is kind else _stand_in(kind)
+    name = kind.__name__
+    return NAMES[name] if getattr(builtins, name, None) is kind else _stand_in(kind)
 
 
 def _stand_in(value: Any) -> Any:
@@ -57,7 +60,7 @@ def _super(*args: Any) -> Any:
     if not args:
         frame = sys._getframe(1)
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-    return objects.Super(_real_classes(args[0]), args[1])
+    return classes.Super(_real_classes(args[0]), args[1])
 
 
 def _import(name: str, namespace: Any = None, _: Any = None, names: Any = (), level: int = 0) -> Any:
@@ -66,6 +69,10 @@ def _import(name: str, namespace: Any = None, _: Any = None, names: Any = (), le
 
 def _hasattr(x: Any, name: str) -> bool:
     return hasattr(_class_of(x) if type(x) is Tracer else x, name)
+
+
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    return default[0] if default and type(x) is Tracer and not _hasattr(x, name) else getattr(x, name, *default)
 
 
 def _forbidden(name: str) -> Callable[..., Any]:
@@ -92,7 +99,7 @@ def _complex(real: Any = 0, *imag: Any) -> Any:
 
 def _copied(x: Any, deep: bool) -> Any:
     if issubclass(type(x), objects.Proxy) and not isinstance(x, list | tuple | dict):
-        return objects.copied(x, (lambda item: _copied(item, True)) if deep else (lambda item: item))
+        return classes.copied(x, (lambda item: _copied(item, True)) if deep else (lambda item: item))
     x = x.value if isinstance(x, Parameter) else x
     x = type(x)._plain(x) if issubclass(type(x), StandIn) and not (deep and callable(x)) else x
     if deep and type(x) is dict:
@@ -103,6 +110,13 @@ def _copied(x: Any, deep: bool) -> Any:
 def _replace(instance: Any, /, **changes: Any) -> Any:
     fields = [field.name for field in dataclasses.fields(_class_of(instance)) if field.init]
     return _type(instance)(**{name: getattr(instance, name) for name in fields if name not in changes}, **changes)
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    values = {field.name: getattr(instance, field.name) for field in dataclasses.fields(_class_of(instance))}
+    if any(dataclasses.is_dataclass(_class_of(value)) for value in values.values()):
+        raise refusal("astuple and asdict cannot be traced on nested dataclasses")
+    return {name: _copied(value, True) for name, value in values.items()}
 
 
 libraries.REPLACED.update(
@@ -117,11 +131,17 @@ libraries.REPLACED.update(
         any: scalars.any_of,
         all: scalars.all_of,
         isinstance: _isinstance,
-        issubclass: lambda kind, classes: issubclass(_real_classes(kind), _real_classes(classes)),
+        issubclass: lambda kind, kinds: issubclass(_real_classes(kind), _real_classes(kinds)),
         hasattr: _hasattr,
         copy.copy: lambda x: _copied(x, False),
         copy.deepcopy: lambda x: _copied(x, True),
+        getattr: _getattr,
         dataclasses.replace: _replace,
+        dataclasses.asdict: _fields,
+        dataclasses.astuple: lambda instance: tuple(_fields(instance).values()),
+        # Leftover memory would make each trace of a function differ.
+        np.empty: lambda *args, **kwargs: dispatch.call(np.zeros, args, kwargs),
+        np.empty_like: lambda *args, **kwargs: dispatch.call(np.zeros_like, args, kwargs),
         **{getattr(builtins, name): _forbidden(name) for name in ("print", "input", "open", "exec", "breakpoint")},
         **{getattr(builtins, name): _untraceable(name) for name in ("eval", "globals", "id")},
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterator
@@ -17,13 +18,13 @@ from ..context import StandIn, refusal, side_effect
 from ..parameter import Parameter
 from ..tracer import Tracer
 from ..watch import MISSING
-from . import builtin, objects
+from . import builtin
 
 if TYPE_CHECKING:
     from .world import World
 
 _UNCHANGEABLE = (Tracer, Parameter, float, int, str, np.generic, type(None))
-_HANDLER, _WITH = dis.opmap["PUSH_EXC_INFO"], dis.opmap["WITH_EXCEPT_START"]
+_HANDLER, _WITH, _IS = (dis.opmap[name] for name in ("PUSH_EXC_INFO", "WITH_EXCEPT_START", "IS_OP"))
 
 
 class Globals(dict[str, Any]):
@@ -74,7 +75,7 @@ class Helper(StandIn):
 
     __slots__ = ("_clone", "_function", "_world")
     _clone: Any
-    _function: types.FunctionType
+    _function: Any
     _world: World
 
     def __init__(self, world: World, function: types.FunctionType) -> None:
@@ -116,7 +117,7 @@ def _can_replay(args: tuple[Any, ...]) -> bool:
     for arg in args:
         kind = type(arg)
         if issubclass(kind, StandIn):
-            if issubclass(kind, objects.Local):
+            if getattr(kind, "_mutable", False):
                 return False
         elif not (_can_replay(arg) if issubclass(kind, tuple) else issubclass(kind, _UNCHANGEABLE)):
             return False
@@ -132,6 +133,9 @@ def clone_of(helper: Helper) -> Any:
 def _cloned(world: World, function: types.FunctionType) -> types.FunctionType:
     code = world.fetch(getattr, function, "__code__")
     world.catches = world.catches or _catches(code)
+    if world.policy.traced_booleans and _compares_with_is(code):
+        world.compares_with_is = True
+        raise refusal("`is True` or `is False` needs plain booleans")
     if id(function.__globals__) not in world.namespaces:
         world.namespaces[id(function.__globals__)] = Globals(world, function.__globals__)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -150,7 +154,7 @@ def restored(function: types.FunctionType, original: Callable[[Any], Any]) -> ty
     namespace: Any = function.__globals__
     real_cells = {id(cell.rebound): cell.real for cell in namespace.world.cells.values()}
 
-    def real(cell: types.CellType) -> types.CellType:
+    def real(cell: types.CellType) -> Any:
         if id(cell) in real_cells:
             return real_cells[id(cell)]
         contents = read_cell(cell)
@@ -178,6 +182,15 @@ def closure_unchanged(function: Any) -> Iterator[None]:
         if len(old) != len(new) or not all(map(operator.is_, old, new)):
             name = function.__code__.co_freevars[position]
             raise refusal(f"a branch, loop body or transformed function changes `{name}`; return the new value instead")
+
+
+@functools.lru_cache(maxsize=4096)
+def _compares_with_is(code: types.CodeType) -> bool:
+    if _IS in code.co_code[::2] and any(type(constant) is bool for constant in code.co_consts):
+        for first, second in itertools.pairwise(dis.get_instructions(code)):
+            if second.opcode == _IS and first.opname == "LOAD_CONST" and type(first.argval) is bool:
+                return True
+    return any(_compares_with_is(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -29,7 +29,6 @@ _IMPURE = {
 }
 _FILE_FUNCTIONS = frozenset("fromfile genfromtxt load loadmat loadtxt memmap save savemat savetxt savez".split())
 _CALLABLES = (types.BuiltinFunctionType, np.ufunc, type(np.sum), type, types.MethodDescriptorType)
-_POLYNOMIALS = ("poly1d", "Polynomial")
 _IMMUTABLE_TYPE = 1 << 8
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -73,6 +72,9 @@ def stand_in(value: Any) -> Any:
         return MISSING
     if module.startswith(("fastsim", "typing")) and not isinstance(value, types.ModuleType):
         return value
+    if isinstance(value, types.FunctionType) and value.__closure__ and module in _GENERIC:
+        # A decorator's wrapper, which holds a function of the user's.
+        return MISSING
     made = Library(value, module)
     # Functions that libraries make on the fly must not be kept for ever.
     return made if "<locals>" in getattr(value, "__qualname__", "") else _stand_ins.setdefault(id(value), made)
@@ -183,10 +185,8 @@ def _caller(real: Any, module: str) -> Callable[..., Any]:
 
 def _followed(result: Any) -> Any:
     """An interpolator or matrix that the traced function makes needs a stand-in, just as one from outside does."""
-    if (
-        type(result).__module__.startswith(("scipy.interpolate", "scipy.sparse"))
-        or type(result).__name__ in _POLYNOMIALS
-    ):
-        world = active().world
-        return world.stand_in(result) if world else result
-    return result
+    world = active().world
+    return world.stand_in(result) if world and foreign.is_passive(result) else result
+
+
+from . import foreign  # noqa: E402

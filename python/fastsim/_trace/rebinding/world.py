@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import numbers
@@ -12,19 +13,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..context import refusal, side_effect
+from ..context import StandIn, refusal, side_effect
 from ..slots import Slot
-from ..tracer import BOOL, FLOAT, INT, Tracer
+from ..tracer import Tracer
 from ..watch import MISSING, Reader, slot_kind
-from . import functions, libraries, objects
+from . import classes, containers, foreign, functions, libraries, objects
 
 if TYPE_CHECKING:
     from ..trace import Trace
 
 _SIMPLE = frozenset({float, int, bool, str, bytes, complex, type(None), np.float64})
 _IMMUTABLE = (
-    *(str, bytes, numbers.Number, np.generic, np.dtype, enum.Enum, range, slice, frozenset, BaseException),
-    *(types.EllipsisType, types.NotImplementedType, types.CodeType, np.finfo, np.iinfo),
+    *(str, bytes, numbers.Number, np.generic, np.dtype, enum.Enum, range, slice, BaseException),
+    *(
+        types.EllipsisType,
+        types.NotImplementedType,
+        types.CodeType,
+        np.finfo,
+        np.iinfo,
+        operator.attrgetter,
+        operator.itemgetter,
+    ),
 )
 
 
@@ -56,6 +65,8 @@ class Policy(NamedTuple):
     integer_slots: bool = True
     helpers_fork: bool = True
     float_slots: bool = True
+    # No tracer `is True`, so code that asks needs a fork at each comparison of Python numbers.
+    traced_booleans: bool = True
 
 
 class World:
@@ -66,11 +77,13 @@ class World:
         self.liberties_taken: set[str] = set()
         self.namespaces: dict[int, functions.Globals] = {}
         self.cells: dict[int, functions.Cell] = {}
-        self.catches = False
+        self.catches = self.compares_with_is = False
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
 
     def more_careful_policy(self) -> Policy | None:
         """What to try after a failure, if anything."""
+        if self.compares_with_is and self.policy.traced_booleans:
+            return Policy(integer_slots=False, helpers_fork=False, traced_booleans=False)
         taken = [name for name in Policy._fields if name in self.liberties_taken]
         return self.policy._replace(**{taken[0]: False}) if taken else None
 
@@ -87,7 +100,8 @@ class World:
     def argument(self, value: Any) -> Any:
         """What a traced function gets for a value that its caller passes."""
         if type(value) is Tracer:
-            return self.trace.lift(value).copy() if value._trace is not self.trace else value.copy()
+            value = self.trace.lift(value) if value._trace is not self.trace else value
+            return value.as_python() if value.weak else value.copy()
         if type(value) is np.ndarray and value.ndim and value.dtype.kind in "biufc":
             return self.trace.known(value)
         return self.stand_in(value)
@@ -118,17 +132,10 @@ class World:
         return allowed
 
     def _from_slot(self, read: Reader, owner: Any, key: Any, value: Any) -> Any:
-        def typed(tracer: Tracer, like: Any) -> Tracer:
-            python = {float: FLOAT, int: INT, bool: BOOL}.get(type(like))
-            if python is not None:
-                return self.trace.lift(tracer, python).as_python()
-            tracer = self.trace.lift(tracer, like.dtype)
-            if tracer._store is not None:
-                tracer._store.outside, tracer._store.born = "an array outside the function", -1
-            return tracer
-
-        tracer = self.trace.slot(Slot(read, owner, key, np.shape(value)))
-        return tuple(map(typed, tracer, value)) if type(value) is tuple else typed(tracer, value)
+        if type(value) is tuple:
+            return tuple(self._from_slot(_read_item, owner, (read, key, i), item) for i, item in enumerate(value))
+        tracer = self.trace.slot(Slot(read, owner, key, np.shape(value)), dtype=np.result_type(value))
+        return tracer.as_python() if type(value) in (float, int, bool) else tracer
 
     def stand_in(self, value: Any, label: str | None = None) -> Any:
         """What takes the place of an outside value. The same object always gets the same stand-in."""
@@ -143,7 +150,7 @@ class World:
         kind = type(value)
         if kind is Tracer:
             return self.trace.lift(value) if value._trace is not self.trace else value
-        if issubclass(kind, (objects.StandIn, *_IMMUTABLE)) or _is_opaque(value):
+        if issubclass(kind, (StandIn, *_IMMUTABLE)) or _is_opaque(value):
             return value
         if kind is np.ndarray:
             return self._array(value, label or "an array outside the function")
@@ -160,7 +167,31 @@ class World:
         library = libraries.stand_in(value)
         if library is not MISSING:
             return library
-        return functions.Helper(self, value) if kind is types.FunctionType else objects.proxy(self, value)
+        return functions.Helper(self, value) if kind is types.FunctionType else self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            raise refusal(f"a {type(value).__name__} cannot be traced; use a plain array")
+        if isinstance(value, set | frozenset):
+            return containers.Set.of(self, value)
+        if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+            return functools.partial(_call_unbound, value.__name__)
+        if isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
+            if isinstance(value.__self__, np.ndarray | list | dict | str):
+                return getattr(self.fetch(getattr, value, "__self__"), value.__name__)
+            return foreign.Method(self, value.__self__, value.__name__)
+        kinds = (
+            (type, classes.Class),
+            (list | tuple | collections.deque, containers.Sequence),
+            (dict | types.MappingProxyType, containers.Mapping),
+        )
+        return objects.new_proxy(
+            next((base for of, base in kinds if isinstance(value, of)), objects.Proxy), self, value
+        )
+
+    def named_tuple(self, items: Any) -> Any:
+        """A named tuple of traced values; behind a stand-in if its class has methods of the user's."""
+        return objects.new_proxy(containers.OwnTuple, self, items) if classes.has_own_methods(type(items)) else items
 
     def _item(self, items: tuple[Any, ...], i: int) -> Any:
         """A tuple cannot change, but an array in it can."""
@@ -168,13 +199,18 @@ class World:
 
     def _method(self, method: types.MethodType) -> Any:
         function, owner = method.__func__, method.__self__
-        if issubclass(type(owner), objects.StandIn) and type(function) is functions.Helper:
+        if issubclass(type(owner), StandIn) and type(function) is functions.Helper:
             return method
         if _is_opaque(owner):
             return method
         if libraries.is_library_function(function):
-            return objects.library_method(self, owner, method.__name__)
+            return self._library_method(owner, method.__name__)
         return types.MethodType(self.stand_in(function), self.stand_in(owner))
+
+    def _library_method(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, type) and issubclass(owner, tuple) and name == "_make":
+            return lambda items: self.stand_in(owner)(*items)
+        return foreign.Method(self, owner, name)
 
     def _array(self, array: Any, label: str) -> Any:
         if array.dtype.kind == "O":
@@ -207,6 +243,16 @@ class World:
             frame = frame.f_back
 
 
+def _read_item(owner: Any, place: tuple[Reader, Any, int]) -> Any:
+    read, key, i = place
+    return read(owner, key)[i]
+
+
+def _call_unbound(name: str, instance: Any, /, *args: Any) -> Any:
+    """`dict.__getitem__(instance, key)` and the like."""
+    return (objects.inherited if issubclass(type(instance), objects.Proxy) else getattr)(instance, name)(*args)
+
+
 def _is_opaque(value: Any) -> bool:
     """Looks the flag up without running the object's own `__getattr__`."""
     if type(value) is types.FunctionType:
@@ -219,7 +265,7 @@ def original(value: Any) -> Any:
     kind = type(value)
     if kind is Tracer:
         return np.array(value.numbers("a callback that does not take it as an argument"))[()]
-    if issubclass(kind, objects.StandIn):
+    if issubclass(kind, StandIn):
         return kind._original(value)
     if kind is types.FunctionType and type(value.__globals__) is functions.Globals:
         return functions.restored(value, original)

@@ -81,7 +81,7 @@ RULES.update(
     left_shift=lambda x, n: x * primitive("pow", lift(2), n),
     right_shift=lambda x, n: np.where(n > 62, -lift(x < 0, INT), x // primitive("pow", lift(2), n)),
     logaddexp2=lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    clip=lambda x, low, high: _clip(x, low, high),
+    clip=lambda x, low, high: np.minimum(np.maximum(x, low), high),
 )
 
 

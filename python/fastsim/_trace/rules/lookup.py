@@ -12,7 +12,7 @@ from ..context import active, refusal
 from ..dispatch import concrete, lift, rule
 from ..masks import Selection
 from ..tracer import BOOL, FLOAT, INT
-from ..ufuncs import promote
+from ..ufuncs import MOST_CHOICES, promote
 from .reductions import along, floating
 from .shaping import as_array, take_along_axis
 
@@ -37,6 +37,8 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
         step = (count + 1) // 2
         found = found + np.where(is_past(rows_at(table, found + (step - 1))), step, 0)
         count //= 2
+    if not found.shape and len(table) < MOST_CHOICES:
+        active().choices[found.value] = tuple(range(len(table) + 1))
     return found
 
 
@@ -84,7 +86,7 @@ def _widths(knots: Any) -> Any:
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     x, k = along(as_array(a), axis)
     last = lift(np.moveaxis(x, k, -1), INT if x.dtype == BOOL else None)
-    return np.moveaxis(active().wrap(active().builder.argsort(last.value)), -1, k)
+    return np.moveaxis(lift(active().wrap(active().builder.argsort(last.value))), -1, k)
 
 
 @rule(np.sort)
@@ -126,7 +128,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
     ]
     result = lift(pieces[-1] if len(pieces) > len(conditions) else 0, x.dtype)
     for condition, piece in zip(conditions, pieces, strict=False):
-        result = np.where(condition, lift(piece, x.dtype), result)  # type: ignore[assignment]
+        result = np.where(condition, lift(piece, x.dtype), result)
     return np.broadcast_to(result, x.shape).copy()
 
 

@@ -138,7 +138,7 @@ RULES.update({np.nanvar: _skipping_nan(_var), np.nanstd: _skipping_nan(_std)})
 RULES.update({np.nanmax: _nan_extreme(_max, -math.inf), np.nanmin: _nan_extreme(_min, math.inf)})
 
 
-def along(x: Tracer, axis: Any) -> tuple[Tracer, int]:
+def along(x: Any, axis: Any) -> tuple[Any, int]:
     """The array and the axis to work along: all elements in a row for None."""
     return (lift(x.ravel()), 0) if axis is None else (x, normalize_axis_index(concrete(axis, "an axis"), x.ndim))
 

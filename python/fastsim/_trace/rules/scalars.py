@@ -20,7 +20,7 @@ def _scalar(x: Any, dtype: Any = None) -> Any:
     x = lift(x, dtype)
     if x.size != 1:
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    return Tracer(x._trace, x._trace.builder.reshape(x.value, ()), (), x.dtype, weak=True)
+    return Tracer(x._trace, x._trace.builder.reshape(x.value, ()), (), x.dtype).as_python()
 
 
 def to_float(x: Any = 0.0) -> Any:
@@ -34,7 +34,7 @@ def to_bool(x: Any = False) -> Any:
 def to_int(x: Any = 0, *base: Any) -> Any:
     if not _is_traced_number(x):
         return int(x, *base)
-    trace, number = active(), _scalar(x)
+    trace, number = active(), lift(_scalar(x))
     if number.dtype.kind == "f":
         trace.may_raise("int")
         number = trace.guard(number, abs(number) < 2.0**63, "int() gets NaN, infinity or a number beyond 64 bits")
@@ -48,10 +48,10 @@ def _is_traced_number(x: Any) -> bool:
     return not issubclass(type(x), list | tuple | dict) and is_symbolic(x)
 
 
-def rounded(x: Tracer, digits: int | None) -> Any:
+def rounded(x: Any, digits: int | None) -> Any:
     if digits is None:
         return to_int(np.rint(x) if x.dtype.kind == "f" else x)
-    result = np.round(x, digits)
+    result: Any = np.round(x, digits)
     return result.as_python() if x.weak else result
 
 

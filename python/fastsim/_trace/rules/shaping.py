@@ -78,6 +78,7 @@ def _by_outline(function: Callable[..., Any]) -> None:
     RULES[function] = outlined
 
 
+_function: Any
 for _function in (np.zeros_like, np.ones_like, np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj):
     _by_outline(_function)
 for _function in (np.iscomplex, np.isreal, np.diag_indices_from, np.triu_indices_from, np.tril_indices_from):
@@ -289,7 +290,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 
 
 @rule(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     x = as_array(array).copy()
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise refusal(f"np.pad with mode {mode!r} cannot be traced")

@@ -14,7 +14,7 @@ import numpy as np
 from ..context import active, refusal
 from ..dispatch import lift
 from ..rebinding import libraries
-from ..rebinding.objects import METHODS
+from ..rebinding.foreign import METHODS
 from ..tracer import FLOAT
 from .lookup import interval, rows_at, searchsorted, vectorized
 from .shaping import as_array

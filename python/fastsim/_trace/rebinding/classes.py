@@ -1,0 +1,136 @@
+"""Stand-ins for the user's classes, and for the objects that a traced function makes from them."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..context import StandIn, refusal
+from ..watch import MISSING
+from . import libraries
+from .objects import Proxy, bound, class_attribute, inherited, is_computed, is_users, new_proxy, parts
+
+if TYPE_CHECKING:
+    from .world import World
+
+
+class Class(Proxy):
+    """A class of the user's."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        world, real = parts(self)
+        value = world.fetch(getattr, real, name)
+        if value is MISSING:
+            raise AttributeError(f"type object {real.__name__!r} has no attribute {name!r}")
+        return value
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        world, kind = parts(self)
+        if issubclass(kind, tuple) and not is_users_function(kind.__new__):
+            return world.named_tuple(kind(*args, **kwargs))
+        if kind.__new__ is not object.__new__ or type(kind).__call__ is not type.__call__:
+            raise refusal(f"making a {kind.__name__}, which has its own __new__, cannot be traced")
+        instance = _new_local(world, kind)
+        if kind.__init__ is not object.__init__:
+            bound(world, kind.__mro__, "__init__", instance)(*args, **kwargs)
+        return instance
+
+    def __or__(self, other: Any) -> Any:
+        return parts(self)[1] | (type(other)._original(other) if issubclass(type(other), StandIn) else other)
+
+
+def is_users_function(member: Any) -> bool:
+    """Named tuples' generated functions have globals of their own."""
+    function = getattr(member, "__func__", member)
+    return (
+        type(function) is types.FunctionType
+        and not libraries.is_library_function(function)
+        and not function.__globals__.get("__name__", "").startswith("namedtuple_")
+    )
+
+
+def has_own_methods(kind: type) -> bool:
+    members = (member for base in kind.__mro__ if is_users(base) for member in vars(base).values())
+    return any(is_computed(member) or is_users_function(member) for member in members)
+
+
+class Local(Proxy):
+    """An object that the traced function made. Its methods are cloned too, and its attributes may be written."""
+
+    _mutable = True
+
+    def __getattribute__(self, name: str) -> Any:
+        world, real = parts(self)
+        own, classes = object.__getattribute__(self, "__dict__"), type(real).__mro__
+        kind, found = class_attribute(classes, name)
+        if name in own and not isinstance(found, property):
+            return own[name]
+        if name in ("__class__", "__dict__"):
+            return type(real) if name == "__class__" else own
+        if is_users(kind) and not isinstance(found, types.MemberDescriptorType):
+            return bound(world, classes, name, self)
+        if is_users(class_attribute(classes, "__getattr__")[0]):
+            return bound(world, classes, "__getattr__", self)(name)
+        raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        world, real = parts(self)
+        world.trace.note_write(object.__getattribute__(self, "_fastsim_born"))
+        found = class_attribute(type(real).__mro__, name)[1]
+        if isinstance(found, property) and found.fset is not None:
+            world.stand_in(found.fset)(self, value)
+        elif is_users(class_attribute(type(real).__mro__, "__setattr__")[0]) or is_computed(found):
+            raise refusal(f"assigning `{name}` of a {type(real).__name__} runs code that cannot be traced")
+        else:
+            object.__setattr__(self, name, value)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _original(self) -> Any:
+        kind = type(parts(self)[1]).__name__
+        raise refusal(f"a {kind} made inside the function cannot be returned, or be a key, or go to a callback")
+
+
+def _new_local(world: World, kind: type) -> Any:
+    instance = new_proxy(Local, world, object.__new__(kind))
+    object.__setattr__(instance, "_fastsim_born", world.trace.clock)
+    return instance
+
+
+def copied(instance: Any, copy_attribute: Callable[[Any], Any]) -> Any:
+    """`copy.copy` or `copy.deepcopy` of an object."""
+    world, real = parts(instance)
+    plain = is_users(type(real)) or type(real) is types.SimpleNamespace
+    if not plain or any(hasattr(type(real), name) for name in ("__copy__", "__deepcopy__")):
+        raise refusal(f"copying a {type(real).__name__} cannot be traced")
+    attributes = {name: copy_attribute(value) for name, value in instance.__dict__.items()}
+    if type(real) is types.SimpleNamespace:
+        return types.SimpleNamespace(**attributes)
+    copy = _new_local(world, type(real))
+    copy.__dict__.update(attributes)
+    return copy
+
+
+class Super:
+    """`super()` in a cloned method."""
+
+    def __init__(self, kind: type, instance: Any) -> None:
+        self._fastsim_parts = kind, instance
+
+    def __getattribute__(self, name: str) -> Any:
+        start, instance = object.__getattribute__(self, "_fastsim_parts")
+        if not issubclass(type(instance), Proxy):
+            return getattr(super(start, instance), name)
+        world, real = parts(instance)
+        classes = (real if isinstance(real, type) else type(real)).__mro__
+        classes = classes[classes.index(start) + 1 :]
+        kind, _ = class_attribute(classes, name)
+        if kind is None:
+            raise AttributeError(f"'super' object has no attribute {name!r}")
+        if kind is object and name == "__init__":
+            return lambda: None
+        return bound(world, classes, name, instance) if is_users(kind) else inherited(instance, name)
