@@ -21,6 +21,12 @@ class SimulationError(RuntimeError):
     __module__ = "fastsim"
 
 
+class LinearizationError(ValueError):
+    """A diagram has no linear model at its present state."""
+
+    __module__ = "fastsim.exceptions"
+
+
 class StopSimulation(Exception):
     """Raise it from an action or a block's function to end the run at once. The run returns normally."""
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from . import _study
+from . import _checkpoint, _study
+from ._analysis import linear, steady
 from ._diagram.block import Block
 from ._diagram.cell import Array, refuse_tracing
 from ._diagram.connection import Connection
@@ -30,6 +31,7 @@ from .solvers._solver import method_of
 
 if TYPE_CHECKING:
     from ._native import _Control
+    from .blocks import StateSpace
 
 # How long native code runs before Python looks for Ctrl-C.
 _POLL_SECONDS = 0.05
@@ -367,6 +369,66 @@ class Simulation(Container):
         It takes one reverse pass, however many parameters there are. `loss` is traced, and may read parameters.
         """
         return _study.gradient(self, loss, scope, times, wrt)
+
+    # Analysis; docs/analysis.md has the details.
+
+    def steadystate(self, reset: bool = False) -> None:
+        """Sets the continuous states to where all rates are zero, and records a sample. Events do not fire."""
+        self._require_idle()
+        if reset:
+            self.reset()
+        self._control(True)
+        steady.steadystate(self)
+
+    def pss(
+        self,
+        period: float,
+        transient: float = 0.0,
+        iterations_max: int = 50,
+        tolerance: float = 1e-8,
+        dt: float | None = None,
+        reset: bool = False,
+    ) -> tuple[bool, int, float]:
+        """After running for `transient`, sets the states to those that repeat after `period`, at the fixed step `dt`.
+
+        Gives True, the number of periods tried and the remaining change, or raises SimulationError.
+        """
+        self._require_idle()
+        period, tolerance = _positive("period", period), _positive("tolerance", tolerance)
+        tries, dt = math.ceil(_positive("iterations_max", iterations_max)), dt and _positive("dt", dt)
+        if reset:
+            self.reset()
+        if _positive("transient", transient, zero=True):
+            self.run(transient, adaptive=False)
+        return steady.pss(self, period, tries, tolerance, dt or self.dt)
+
+    def to_statespace(self, inputs: Iterable[Any], outputs: Iterable[Any], t: float | None = None) -> "StateSpace":
+        """The exact linear model between those ports around the present state. The inputs' wires are cut."""
+        self._require_idle()
+        return linear.to_statespace(self, inputs, outputs, self.time if t is None else _finite_time(t))
+
+    def linearize(self) -> None:
+        """Replaces each block by its linear model around the present state, until `delinearize` or `reset`."""
+        refuse_tracing("linearises a Simulation")
+        linear.linearize(self)
+
+    def delinearize(self) -> None:
+        """Undoes `linearize`."""
+        refuse_tracing("delinearises a Simulation")
+        self._session.delinearize()
+
+    def save_checkpoint(self, path: str | os.PathLike[str], recordings: bool = True) -> None:
+        """Writes all state to `path` + ".npz". From an action, it does so once that instant's events have fired."""
+        refuse_tracing("saves a Simulation")
+        if self._is_running:
+            self._driver.deferred.append(lambda: _checkpoint.save(self, path, recordings))
+        else:
+            _checkpoint.save(self, path, recordings)
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Restores what `save_checkpoint` wrote. A damaged file or a different diagram is a ValueError."""
+        self._require_idle()
+        _checkpoint.load(self, path)
 
     def report(self) -> Report:
         """Sizes, compile time and work counts, and each callable that runs in Python. It compiles if it has to."""

@@ -12,7 +12,7 @@ use super::function::PyFunction;
 use super::solvers::PyMethod;
 use crate::jit::Fault;
 use crate::sim::run::{
-    Channels, Direction, Guard, Observer, Pause, Recorder, Routine, Run, Stage, State, Stop, System,
+    Channels, Direction, Guard, LastCrossings, Observer, Pause, Recorder, Routine, Run, Stage, State, Stop, System,
 };
 use crate::sim::solver::{Control, Failure, Ode, Stepper};
 
@@ -253,6 +253,15 @@ impl PyRun {
 
     fn forget(&self) -> PyResult<()> {
         self.lock()?.0.forget();
+        Ok(())
+    }
+
+    fn last_crossings(&self) -> PyResult<LastCrossings> {
+        Ok(self.lock()?.0.last_crossings())
+    }
+
+    fn set_last_crossings(&self, hits: Vec<(usize, f64, f64)>, continuous: Vec<f64>) -> PyResult<()> {
+        self.lock()?.0.set_last_crossings((hits, continuous));
         Ok(())
     }
 

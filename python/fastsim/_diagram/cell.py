@@ -106,6 +106,10 @@ class Cell:
         self.reads_diagram = False
         self.learned: dict[Any, int] = {}
         self.warned: set[Any] = set()
+        # Attributes that a run has changed, which makes them state to a checkpoint.
+        self.assigned_by_actions: set[str] = set()
+        # The time "t", inputs "u" and state "x" around which the block is linearised, if it is.
+        self.point: dict[str, Array] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         self.take_back()
@@ -114,6 +118,11 @@ class Cell:
     def invalidate(self) -> None:
         if self.session is not None:
             self.session.stale = True
+
+    def linearize(self, point: dict[str, Array]) -> None:
+        self.point = point
+        if self.session is not None:
+            self.session.stale = self.session.is_linearized = True
 
     def initial_values(self) -> dict[str, Array]:
         """Each state as a reset leaves it."""

@@ -1,6 +1,7 @@
 """Calls the run loop, and does in Python what it pauses for."""
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Driver:
         # Whether blocks have had their turn after the current step. A saved simulation keeps it.
         self.has_stepped = False
         self.compile_seconds = 0.0
+        # What an action has asked for that must wait until all events of its instant have fired.
+        self.deferred: list[Callable[[], None]] = []
         self._settings: Any = None
         self._configured: Any = None
 
@@ -127,6 +130,12 @@ class Driver:
             session.replays_faults = session.stale = True
         elif kind != "retry":
             raise SimulationError(explain(live, outcome, session.clock[0]))
+        if self.deferred:
+            deferred, self.deferred = self.deferred, []
+            self.load()
+            self.advance(-np.inf, 0.0)
+            for work in deferred:
+                work()
         return self.load()
 
     def finish(self) -> None:

@@ -155,6 +155,7 @@ class Live:
             if view.tobytes() != seen.tobytes():
                 seen[...] = view
                 vars(cell.owner)[name] = _like(getattr(cell.owner, name), view)
+                cell.assigned_by_actions.add(name)
                 self.visited[cell] = None
 
     def restore_initial_states(self) -> None:

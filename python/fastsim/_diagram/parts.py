@@ -14,6 +14,7 @@ from .block import Block
 from .callbacks import Callback, PythonCallback, UpdateCallback
 from .cell import Array, Cell, Element, Symbol, defining_names, numbers_of, parameters_in, plain_numbers
 from .clocks import check_clock, fields
+from .expansion import expanded
 from .flatten import Diagram
 from .history import capacity_for
 from .ports import labelled_width
@@ -255,6 +256,8 @@ class _BlockTracing(_Tracing):
                 reader.update({"#samples": samples})
                 part.push = reader.finish([place, row])
         self._trace_output(block, part)
+        if point := self.cell.point:
+            part.output, part.rate = (piece and expanded(piece, self.cell, point) for piece in (part.output, part.rate))
         if start and holds_parameters(block):
             part.start = self._response("start", lambda s: block._start(self.cell.input_count))
         return part

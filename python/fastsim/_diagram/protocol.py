@@ -100,6 +100,10 @@ class Definition:
     """
 
     _tunable: ClassVar[tuple[str, ...]] = ()
+    # Whether its states never settle, so that steady states and linear models leave them out.
+    _runs_freely: ClassVar[bool] = False
+    # Discrete states that do not repeat from one period to the next.
+    _aperiodic: ClassVar[tuple[str, ...]] = ()
 
     def _check(self) -> None:
         """Raises ValueError for bad attributes. It is called, on numbers, before compiling and after assignments."""

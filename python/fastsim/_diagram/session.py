@@ -36,6 +36,7 @@ class Session:
         self.live: Live | None = None
         self.stale = True
         self.has_run = False
+        self.is_linearized = False
         self.compilations = 0
         self.tracing_seconds = 0.0
         # Whether callables that raise run in Python, to give the exception with its own traceback.
@@ -73,10 +74,13 @@ class Session:
                 cell.forget_times()
             cell.session, self.stale = self, True
             self._members.add(cell)
+            self.is_linearized |= bool(cell.point)
 
     # Noticing changes
 
     def assigned(self, cell: Cell, name: str) -> None:
+        if self._snapshot is not None:
+            cell.assigned_by_actions.add(name)
         if name in cell.owner._tunable or name in cell.owner._switches:
             self._retuned[cell, name] = None
         else:
@@ -185,9 +189,16 @@ class Session:
                 cell.warned.add(note.function)
                 warnings.warn(f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=6)
 
+    def delinearize(self) -> None:
+        if self.is_linearized:
+            for cell in self._members:
+                cell.point = {}
+            self.is_linearized, self.stale = False, True
+
     def reset(self, time: float) -> None:
         if self.in_callback is not None:
             raise SimulationError("a simulation can only be reset from an event action, or between runs")
+        self.delinearize()
         self.look_for_changes()
         simulation, live = self.simulation, self.live
         self.clock[0], self.has_run, self._signals = time, False, None

@@ -4,6 +4,7 @@ import sys as _sys
 
 import numpy as np
 
+from ..events import Schedule, ScheduleList, ZeroCrossing, ZeroCrossingDown, ZeroCrossingUp
 from ..optim import DynamicOperator, Operator
 from ._basic import Adder, Amplifier, Delay, Differentiator, Divider, Integrator, Multiplier, Splitter
 from ._block import Block
@@ -105,7 +106,6 @@ from ._sources import (
 )
 from ._tables import LUT, LUT1D
 
-# Scripts that start with a star import rely on it for `np` too.
 __all__ = [
     "ADC", "Abs", "Adder", "AlgebraicConstraint", "Alias", "AllpassFilter", "Amplifier", "AntiWindupPID", "Atan",
     "Atan2", "BVP1D", "Backlash", "Block", "ButterworthBandpassFilter", "ButterworthBandstopFilter",
@@ -121,8 +121,10 @@ __all__ = [
     "Sin", "Sinh", "SinusoidalPhaseNoiseSource", "SinusoidalSource", "Source", "SparseLinearDAE", "Spectrum",
     "Splitter", "Sqrt", "SquareWaveSource", "StateSpace", "Step", "StepSource", "Switch", "Tan", "Tanh",
     "TappedDelay", "TransferFunction", "TransferFunctionNumDen", "TransferFunctionPRC", "TransferFunctionZPG",
-    "TriangleWaveSource", "WhiteNoise", "Wrapper", "ZeroOrderHold", "np",
-    "DynamicOperator", "ONNXFunction", "Operator",
+    "TriangleWaveSource", "WhiteNoise", "Wrapper", "ZeroOrderHold", "ONNXFunction",
+    # PathSim's star import brings these along, and scripts rely on it.
+    "np", "DynamicOperator", "Operator", "Schedule", "ScheduleList", "ZeroCrossing", "ZeroCrossingDown",
+    "ZeroCrossingUp",
 ]  # fmt: skip
 
 # PathSim has a submodule for each few blocks. Here all of those names lead back to this package.

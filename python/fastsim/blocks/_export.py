@@ -13,7 +13,7 @@ from .._files import replacing
 # What a spreadsheet would run as a formula, or read as a number, a date or a truth value.
 _NOT_TEXT = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]|\s*(true|false|[\d.,$(][\d\s.,:/%e+\-)]*)\s*$", re.IGNORECASE)
 _ROWS_AT_ONCE = 10_000
-_ENTRIES_PER_COLUMN = 14
+_ENTRIES_PER_COLUMN, _MOST_COLUMNS = 14, 3
 
 
 def _cell(label: str) -> str:
@@ -50,7 +50,7 @@ def _show(fig: Any) -> None:
 def plot_channels(
     x: Any, channels: Any, labels: Sequence[str], across: str, up: str, args: Any, kwargs: dict[str, Any]
 ) -> tuple[Any, Any]:
-    columns = -(-len(labels) // _ENTRIES_PER_COLUMN)
+    columns = min(-(-len(labels) // _ENTRIES_PER_COLUMN), _MOST_COLUMNS)
     fig, ax = _figure((7 + 1.1 * columns, 4))
     colours = len(_colours())
     lines = []
@@ -73,8 +73,10 @@ def _colours() -> Any:
 
 def _add_legend(ax: Any, lines: Sequence[Any], columns: int) -> None:
     """A legend beside the data, in which a click hides or shows a line."""
+    total, lines = len(lines), lines[: columns * _ENTRIES_PER_COLUMN]
     # matplotlib drops a label that starts with an underscore, so the texts are filled in afterwards.
     legend = ax.legend(lines, ["-"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)
+    legend.set_title(f"the first {len(lines)} of {total}" if len(lines) < total else "")
     for text, handle, line in zip(legend.get_texts(), legend.legend_handles, lines, strict=True):
         text.set(text=line.get_label(), parse_math=False, usetex=False)
         handle.set_picker(5)

@@ -132,7 +132,7 @@ class Comparator(_Threshold):
         return [(guard, "level") for guard in np.where(s.high != 0, -excess, excess + np.finfo(float).tiny)]
 
     def _cross(self, s: Now, guard: int) -> Updates:
-        return {"high": np.where(np.arange(s.u.size) == guard, 1 - s.high, s.high)}
+        return {"high": np.where(np.arange(s.u.size) == guard, s.high == 0, s.high)}
 
 
 class Relay(_Threshold):
@@ -172,6 +172,7 @@ class Counter(_Threshold):
     """`start` plus the number of times that the input has crossed `threshold`."""
 
     _tunable = ("start", "threshold")
+    _aperiodic = ("count",)
     _direction: ClassVar[Direction] = "both"
     start: Value
     threshold: Value

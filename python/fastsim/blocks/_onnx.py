@@ -72,6 +72,7 @@ class ONNXFunction(_native.FastCall, Block):
 
     _fastsim_opaque = True
     _tunable = ("_key",)
+    _aperiodic = ("draws",)
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
         # The native base does not pass this call on to Block.

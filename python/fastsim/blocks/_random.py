@@ -43,6 +43,7 @@ class _Random(Generator):
 
     _positive: ClassVar[tuple[str, ...]] = ("sampling_period",)
     _optional: ClassVar[tuple[str, ...]] = ("sampling_period", "spectral_density")
+    _runs_freely = True
     sampling_period: Value
     _key: Value
 

@@ -111,6 +111,7 @@ class Spectrum(_Recorder):
     """
 
     _not_negative = ("alpha",)
+    _runs_freely = True
     freq: Value
     alpha: Value
 

@@ -32,6 +32,8 @@ ZeroOrderHold = SampleHold
 class FirstOrderHold(_Hold):
     """The straight line through the last two samples, continued until the next."""
 
+    _aperiodic = ("time",)
+
     def _start(self, width: int) -> Updates:
         return {"sample": np.zeros(width), "slope": np.zeros(width), "time": 0.0, "started": 0.0}
 

@@ -18,6 +18,9 @@ fn crosses(direction: Direction, before: f64, after: f64) -> bool {
     }
 }
 
+/// The guards located last, each with its value before and just past zero, and the continuous state there.
+pub type LastCrossings = (Vec<(usize, f64, f64)>, Vec<f64>);
+
 /// A guard that starts a step on zero, where its sign says nothing.
 #[derive(Debug, Clone, Copy)]
 struct Resting {
@@ -73,6 +76,14 @@ impl Crossings {
 
     pub fn hits(&self) -> impl Iterator<Item = usize> {
         self.hits.iter().map(|&(guard, ..)| guard)
+    }
+
+    pub fn last(&self) -> LastCrossings {
+        (self.hits.clone(), self.hit_state.clone())
+    }
+
+    pub fn set_last(&mut self, last: LastCrossings) {
+        (self.hits, self.hit_state) = last;
     }
 
     /// Sets `probe` to the values at `point`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::crossings::Crossings;
+use super::crossings::{Crossings, LastCrossings};
 use super::{Caller, Cause, Observer, State, System, rounding};
 use crate::sim::solver::{Constants, Failure, Stepper, Trial};
 
@@ -121,6 +121,18 @@ impl Run {
     /// The first stage that has not run in the current round.
     pub fn next_stage(&self) -> usize {
         self.instant.stage.unwrap_or(0)
+    }
+
+    /// All that a later run needs to know of earlier crossings.
+    pub fn last_crossings(&self) -> LastCrossings {
+        self.crossings.as_ref().map(Crossings::last).unwrap_or_default()
+    }
+
+    /// Takes what [`Run::last_crossings`] gave, unless its state has another size.
+    pub fn set_last_crossings(&mut self, last: LastCrossings) {
+        if let Some(crossings) = self.crossings.as_mut().filter(|_| last.1.len() == self.state.continuous.len()) {
+            crossings.set_last(last);
+        }
     }
 
     /// Forgets the past, for a state that does not follow from the last one.

@@ -13,6 +13,7 @@ mod observer;
 mod recorder;
 mod system;
 
+pub use crossings::LastCrossings;
 pub use driver::{Pause, Run, Stop};
 pub use observer::{Cause, Observer};
 pub use recorder::{Channels, Recorder};

@@ -1,0 +1,1 @@
+"""Steady states and linear models of a whole diagram."""

@@ -1,0 +1,254 @@
+"""A simulation's state as a tree, by names that do not depend on how the diagram is compiled."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .._diagram.block import Block
+from .._diagram.cell import Array, Cell, Element, defining_names, frozen, parameters_in
+from .._diagram.history import resized
+from .._diagram.live import Live
+from .._diagram.subsystem import Container, Subsystem
+from ..events import Event
+from .attributes import NotPlain, decode, encode
+
+if TYPE_CHECKING:
+    from .._simulation import Simulation
+
+Tree: TypeAlias = dict[str, Any]
+
+_SETTINGS = ("dt", "dt_min", "dt_max", "tolerance_fpi", "iterations_max")
+# The compiler's own states, by the start of their names, and what the format calls them.
+_INTERNAL = {"#clock": "last_tick", "#guess": "loop_guess", "#piece": "piece"}
+# Attributes that are state although they are set from outside.
+_ALWAYS = {"switch_state": "switch_state", "_key": "key", "_held": "held", "_given": "inputs"}
+_FRAMEWORK = {"events", "input_port_labels", "output_port_labels", "_on", "_unread", "blocks", "connections"}
+
+
+class Mismatch(Exception):
+    """The tree belongs to another diagram."""
+
+
+def _keyed(container: Container, path: str = "") -> Iterator[tuple[str, Element]]:
+    """Each element under its class and its number among those of that class, so that other lists may differ in order."""
+    counts = Counter[str]()
+
+    def key(element: Any, owner: str) -> str:
+        name = owner + type(element).__name__
+        counts[name] += 1
+        return f"{name}_{counts[name] - 1}"
+
+    for element in (*container.connections, *container.events):
+        yield key(element, path), element
+    for block in container.blocks:
+        yield (name := key(block, path)), block
+        if isinstance(block, Subsystem):
+            yield f"{name}/Interface", block.interface
+            yield from _keyed(block, f"{name}/")
+        else:
+            yield from ((key(event, f"{name}/"), event) for event in block.events)
+
+
+def _wires(live: Live, keys: dict[Cell, str]) -> list[list[Any]]:
+    wires = live.diagram.wires.items()
+    return sorted([keys[wire.source], wire.port, keys[cell], port] for cell, fed in wires for port, wire in fed.items())
+
+
+def _encoded(element: Element, names: Any) -> Tree:
+    """Those of the attributes that are plain values."""
+    found, attributes = {}, vars(element)
+    for name in sorted(attributes.keys() & names):
+        with suppress(NotPlain, RecursionError):
+            found[name] = encode(attributes[name])
+    return found
+
+
+def _own_attributes(element: Element) -> set[str]:
+    """What a user's subclass keeps besides the arguments of the built-in class."""
+    if type(element).__module__.startswith("fastsim."):
+        return set()
+    return vars(element).keys() - defining_names(type(element)) - _FRAMEWORK - _ALWAYS.keys()
+
+
+def _memory_name(name: str) -> str | None:
+    kind, *number = name.split()
+    return " ".join([_INTERNAL[kind], *number]) if kind in _INTERNAL else None
+
+
+def _capture_element(live: Live, element: Element, recordings: bool) -> Tree:
+    cell, values = element._cell, element._cell.values
+    entry: Tree = {
+        "on": bool(element._on),
+        "states": {name: value.copy() for name, value in values.items() if not name.startswith("#")},
+        "memory": {key: value.copy() for name, value in values.items() if (key := _memory_name(name))},
+        "arguments": _encoded(element, defining_names(type(element)) - _FRAMEWORK - _ALWAYS.keys()),
+        "assigned": sorted(cell.assigned_by_actions),
+        "switches": {_ALWAYS[name]: value for name, value in _encoded(element, _ALWAYS).items()},
+        "attributes": _encoded(element, _own_attributes(element)),
+        "linearized_at": dict(cell.point),
+    }
+    if "#history" in values:
+        rows, count = resized(values["#history"], values["#samples"].item(), len(values["#history"]))
+        entry["history"] = rows[: int(count)]
+    if cell in live.in_python:
+        entry["ports"] = {side: ports.copy() for side, ports in cell.ports.items()}
+    if isinstance(element, Event):
+        entry["times"] = element._recording.rows()[:, 0]
+    elif isinstance(element, Block) and recordings and element._records():
+        entry["recording"] = element._recording.rows()
+    return {name: value for name, value in entry.items() if not isinstance(value, dict | list) or value}
+
+
+def _guards(live: Live, keys: dict[Cell, str]) -> list[list[Any]]:
+    return [[keys[cell], number] for guard in live.schedule.guards for cell, number in guard.members]
+
+
+def _capture_crossings(live: Live, keys: dict[Cell, str]) -> Tree | None:
+    """A guard that has just fired lies on zero, and how it got there decides what its next sign means."""
+    hits, continuous = live.run.last_crossings()
+    if not hits:
+        return None
+    guards, places = _guards(live, keys), live.layout.places.items()
+    vectors = [np.array(continuous)]
+    return {
+        "guards": [[*guards[guard], np.array([before, past])] for guard, before, past in hits],
+        "x": {keys[one.cell]: place.view(vectors) for one, place in places if (one.kind, one.name) == ("state", "x")},
+    }
+
+
+def capture(simulation: "Simulation", recordings: bool = True) -> Tree:
+    live, elements = simulation._session.compiled(), dict(_keyed(simulation))
+    keys = {element._cell: key for key, element in elements.items()}
+    last_end, lost = simulation._last_end
+    return {
+        "time": simulation.time,
+        "time_remainder": lost if last_end == simulation.time else 0.0,
+        "has_run": simulation._session.has_run,
+        "has_stepped": live.run.has_stepped,
+        "settings": {name: encode(getattr(simulation, name)) for name in _SETTINGS},
+        "wires": _wires(live, keys),
+        "crossings": _capture_crossings(live, keys),
+        "elements": {key: _capture_element(live, element, recordings) for key, element in elements.items()},
+    }
+
+
+def _compare(what: str, saved: set[Any], ours: set[Any], show: Callable[[Any], str] = str) -> None:
+    for extra, where in [(saved - ours, "the checkpoint"), (ours - saved, "this simulation")]:
+        if extra:
+            raise Mismatch(f"only {where} has {what}{', '.join(map(show, sorted(extra)[:5]))}")
+
+
+def _check_structure(live: Live, elements: dict[str, Element], tree: Tree) -> None:
+    _compare("", set(tree["elements"]), set(elements))
+    ours = _wires(live, {element._cell: key for key, element in elements.items()})
+    show = "{0[0]}[{0[1]}] to {0[2]}[{0[3]}]".format
+    _compare("a connection from ", set(map(tuple, tree["wires"])), set(map(tuple, ours)), show)
+
+
+def _restore_attributes(element: Element, entry: Tree) -> None:
+    cell, assigned = element._cell, set(entry.get("assigned", ()))
+    arguments = {
+        name: value for name, value in entry.get("arguments", {}).items() if name in defining_names(type(element))
+    }
+    switches = {name: entry["switches"][key] for name, key in _ALWAYS.items() if key in entry.get("switches", ())}
+    changed = {name: arguments[name] for name in (assigned | cell.assigned_by_actions) & arguments.keys()}
+    changed |= {name: value for name, value in switches.items() if not parameters_in(vars(element).get(name))}
+    # All at once, as they may only be valid together.
+    values = {name: decode(value) for name, value in changed.items()}
+    vars(element).update(values)
+    for name, value in values.items():
+        setattr(element, name, value)
+    cell.assigned_by_actions = assigned
+    for name, value in entry.get("attributes", {}).items():
+        if not type(element).__module__.startswith("fastsim.") and name not in ("_cell", "_recording"):
+            vars(element)[name] = decode(value)
+    if frozen(point := entry.get("linearized_at", {})) != frozen(cell.point):
+        cell.linearize(point)
+    if bool(element._on) != entry["on"]:
+        element._switch(bool(entry["on"]))
+
+
+def _restore_states(live: Live, key: str, cell: Cell, entry: Tree) -> None:
+    saved, values = entry.get("states", {}), cell.values
+    _compare(f"in {key} the state ", set(saved), {name for name in values if not name.startswith("#")})
+    for name, value in saved.items():
+        if value.shape == values[name].shape:
+            values[name][...] = value
+        elif name == "y" and None in live.functions.parts[cell].ticks:
+            # A callable that runs in Python shows its width only when it is called.
+            values[name], cell.learned[name] = value.copy(), value.size
+            cell.invalidate()
+        else:
+            raise Mismatch(f"the state {name} of {key} has shape {value.shape} there and {values[name].shape} here")
+    if ("#history" in values) != ("history" in entry):
+        raise Mismatch(f"{key} keeps a history in only one of them")
+    if "history" in entry:
+        rows: Array = entry["history"]
+        ring, count = resized(rows, len(rows), len(values["#history"])) if len(rows) else (0.0, 0.0)
+        values["#history"][...], values["#samples"][...] = ring, count
+    if cell in live.in_python:
+        cell.ports = {side: np.array(entry["ports"][side], float, ndmin=1) for side in cell.ports}
+
+
+def _restore_memory(cells: dict[str, Cell], entries: Tree) -> None:
+    """Blocks may share a clock here that did not there, so each clock takes the latest of their ticks."""
+    memory = [(key, name, view) for key, cell in cells.items() for name, view in cell.values.items()]
+    memory = [(key, known, view) for key, name, view in memory if (known := _memory_name(name))]
+    for _, name, view in memory:
+        view[...] = -math.inf if name.startswith("last_tick") else 0.0
+    for key, name, view in memory:
+        value = entries[key].get("memory", {}).get(name)
+        if value is not None and value.shape == view.shape:
+            view[...] = np.maximum(view, value) if name.startswith("last_tick") else value
+
+
+def _restore_crossings(live: Live, cells: dict[str, Cell], crossings: Tree) -> None:
+    guards, keys = _guards(live, {cell: key for key, cell in cells.items()}), {cell: key for key, cell in cells.items()}
+    vectors = [live.continuous.copy()]
+    for symbol, place in live.layout.places.items():
+        if (symbol.kind, symbol.name) == ("state", "x"):
+            place.view(vectors)[...] = crossings["x"][keys[symbol.cell]]
+    hits = [(guards.index([key, number]), *values.tolist()) for key, number, values in crossings["guards"]]
+    live.run.set_last_crossings(hits, vectors[0].tolist())
+
+
+def _restore_record(element: Any, rows: Array) -> None:
+    if rows.ndim != 2 or not rows.shape[1]:
+        raise ValueError("a record is not a table")
+    element._recording.clear()
+    element._recording.extend(rows)
+
+
+def restore_recordings(simulation: "Simulation", tree: Tree) -> None:
+    for key, element in _keyed(simulation):
+        if isinstance(element, Block) and element._records():
+            _restore_record(element, tree["elements"][key].get("recording", np.empty((0, 1))))
+
+
+def restore(simulation: "Simulation", tree: Tree) -> None:
+    """It may have changed a part of the simulation by the time it raises, unless the structure differs."""
+    session, elements, entries = simulation._session, dict(_keyed(simulation)), tree["elements"]
+    cells = {key: element._cell for key, element in elements.items()}
+    _check_structure(session.compiled(), elements, tree)
+    vars(simulation).update({name: decode(tree["settings"][name]) for name in _SETTINGS})
+    simulation._control(True)
+    for key, element in elements.items():
+        _restore_attributes(element, entries[key])
+    live = session.compiled()
+    for key, element in elements.items():
+        _restore_states(live, key, cells[key], entries[key])
+        if isinstance(element, Event):
+            _restore_record(element, entries[key]["times"].reshape(-1, 1))
+    restore_recordings(simulation, tree)
+    live = session.compiled()
+    _restore_memory(cells, entries)
+    simulation.time = tree["time"]
+    simulation._last_end = simulation.time, float(tree["time_remainder"])
+    simulation._driver.forget()
+    session.has_run, live.run.has_stepped = bool(tree["has_run"]), bool(tree["has_stepped"])
+    if tree["crossings"]:
+        _restore_crossings(live, cells, tree["crossings"])

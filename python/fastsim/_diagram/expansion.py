@@ -1,0 +1,26 @@
+"""A block's functions, replaced by their first-order expansions in its state and inputs."""
+
+from .._native import Builder
+from .cell import TIME, Array, Cell, Symbol
+from .reader import Piece
+
+
+def expanded(piece: Piece, cell: Cell, point: dict[str, Array]) -> Piece:
+    """The piece as an affine function around the time "t", inputs "u" and state "x". Parameters stay live."""
+    around = {Symbol("input", cell): point["u"], Symbol("state", cell, "x"): point.get("x")}
+    moving = {
+        k: centre for k, symbol in enumerate(piece.reads) if symbol and (centre := around.get(symbol)) is not None
+    }
+    if not moving:
+        return piece
+    types = piece.function.param_types
+    if any(centre.shape != types[k][1] for k, centre in moving.items()):
+        raise ValueError(f"{type(cell.owner).__name__} has changed its width since linearize(); call delinearize()")
+    b = Builder()
+    params = [b.param(each) for each in types]
+    fixed = moving | {k: point["t"] for k, symbol in enumerate(piece.reads) if symbol == TIME}
+    centres = [b.constant(fixed[k]) if k in fixed else param for k, param in enumerate(params)]
+    offsets = [b.map("sub", params[k], centres[k]) for k in moving]
+    results = b.inline(piece.function.jvp(list(moving)), [*centres, *offsets])
+    value, *guesses = results[: len(results) // 2]
+    return piece._replace(function=b.finish([b.map("add", value, results[len(results) // 2]), *guesses]))
