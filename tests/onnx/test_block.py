@@ -21,7 +21,9 @@ NOISY = "g (float[1] x) => (float[1] y, float[1] mean) { e = RandomUniformLike(x
 def driven(net, source=None, **options):
     """Port 0 of the network, recorded between ticks of 0.1 s."""
     source, scope = source or Source(lambda t: 10 * t), Scope(sampling_period=0.1, t_wait=0.05)
-    return Simulation([source, net, scope], [Connection(source, net), Connection(net, scope)], log=False, **options), scope
+    return Simulation(
+        [source, net, scope], [Connection(source, net), Connection(net, scope)], log=False, **options
+    ), scope
 
 
 def recorded(sim, scope, duration=0.5):
@@ -35,7 +37,12 @@ def test_ports_by_name_with_integers_and_booleans():
     }"""
     net, scope = ONNXFunction(model(text)), Scope()
     index, first, second, flag = sources = [Constant(value) for value in [0.7, 5.0, 6.0, -0.2]]
-    wires = [Connection(index, net["i"]), Connection(first, net[1]), Connection(second, net[2]), Connection(flag, net["b"])]
+    wires = [
+        Connection(index, net["i"]),
+        Connection(first, net[1]),
+        Connection(second, net[2]),
+        Connection(flag, net["b"]),
+    ]
     wires += [Connection(net["flipped"], scope[0]), Connection(net["e"], scope[1])]
     sim = Simulation([*sources, net, scope], wires, log=False)
     sim.run(0.02)

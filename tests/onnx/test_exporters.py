@@ -77,7 +77,9 @@ def test_one_symbol_may_name_two_sizes_and_declared_outputs_may_lie():
 def test_a_dense_layer_as_matlab_writes_it():
     w, b = weights(3, 2), weights(3)
     conv = model("g (float[N, 1, 1, 2] x) => (float[N, 3, 1, 1] y) { y = Conv(x, w, b) }", 9, w=w[:, None, None], b=b)
-    gemm = model("g (float[N, 1, 1, 2] x) => (float[N, 3] y) { y = Gemm <broadcast = 1, transB = 1> (x, w, b) }", 6, w=w, b=b)
+    gemm = model(
+        "g (float[N, 1, 1, 2] x) => (float[N, 3] y) { y = Gemm <broadcast = 1, transB = 1> (x, w, b) }", 6, w=w, b=b
+    )
     for file in [conv, gemm]:
         assert_allclose(ONNXFunction(file)(X), w @ X + b)
 

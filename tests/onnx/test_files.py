@@ -87,7 +87,14 @@ def test_all_unsupported_nodes_are_reported_together_at_any_depth():
     <domain: "local", opset_import: ["" : 18]> Wrapper (u) => (v) { ["third"] v = local.Woof(u) }"""
     with pytest.raises(ModelError, match="5 obstacles") as error:
         ONNXFunction(model(text))
-    for words in ['Warp node "first"', '"second": attribute `odd`', 'Woof node "third"', '"fourth"', '"fifth"', "outputs="]:
+    for words in [
+        'Warp node "first"',
+        '"second": attribute `odd`',
+        'Woof node "third"',
+        '"fourth"',
+        '"fifth"',
+        "outputs=",
+    ]:
         assert words in str(error.value)
 
 
@@ -108,7 +115,9 @@ def test_weights_that_disagree_with_their_shape_or_type(change, cause):
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("kind", "FLOAT DOUBLE FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL".split())
+@pytest.mark.parametrize(
+    "kind", "FLOAT DOUBLE FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL".split()
+)
 def test_every_element_type_in_both_encodings(kind, raw):
     code, file = getattr(TensorProto, kind), model("g () => (float[3] y) { y = Identity(w) }")
     values = np.array([0, 1, 100 if kind[0] == "U" else -3]).astype(helper.tensor_dtype_to_np_dtype(code))

@@ -23,12 +23,20 @@ def inspect(tmp_path, capsys):
 def test_a_model_that_loads(inspect):
     status, text = inspect(perceptron()[0])
     assert status == 0
-    for line in [r"ai\.onnx 18", "parameters +30", r"x +float32 +\[1, 3\] +ports 0:3", "y .* 0:2", r"call +[\d.]+ [µm]s"]:
+    for line in [
+        r"ai\.onnx 18",
+        "parameters +30",
+        r"x +float32 +\[1, 3\] +ports 0:3",
+        "y .* 0:2",
+        r"call +[\d.]+ [µm]s",
+    ]:
         assert re.search(line, text), text
 
 
 def test_every_obstacle_is_listed_with_its_remedy(inspect):
-    text = 'g (float[N, T] x) => (float[N] y, float[N] z) { ["a"] h = local.Warp(x) ["b"] y = local.Weft(h) z = Neg(x) }'
+    text = (
+        'g (float[N, T] x) => (float[N] y, float[N] z) { ["a"] h = local.Warp(x) ["b"] y = local.Weft(h) z = Neg(x) }'
+    )
     status, report = inspect(model(text))
     assert status == 1
     assert all(words in report for words in ["[N, T]", "shapes=", 'Warp node "a"', 'Weft node "b"', "outputs="])

@@ -120,7 +120,9 @@ def test_mutated_models_load_or_are_refused(subject):
     for _ in range(700):
         content = bytearray(whole)
         for _ in range(rng.choice([1, 1, 2, 4])):
-            content[rng.randrange(len(content))] = rng.choice([0, 1, 2, 3, 127, 255, rng.choice(whole), rng.randrange(256)])
+            content[rng.randrange(len(content))] = rng.choice(
+                [0, 1, 2, 3, 127, 255, rng.choice(whole), rng.randrange(256)]
+            )
         with contextlib.suppress(ModelError, SimulationError), warnings.catch_warnings(action="ignore"):
             network = ONNXFunction(content, max_length=8)._network
             loaded += 1

@@ -44,7 +44,9 @@ def _facts(model: _native.Model) -> list[tuple[str, str]]:
 
 def _declared(model: _native.Model) -> list[str]:
     elems = {name: elem or "unsupported" for name, elem, _, _ in model.inputs()}
-    inputs = [(name, elems[name], each.declared) for name, each in declared_inputs(model).items() if not each.has_default]
+    inputs = [
+        (name, elems[name], each.declared) for name, each in declared_inputs(model).items() if not each.has_default
+    ]
     return ["", "inputs", *_table(inputs), "outputs", *_table([(name,) for name in model.outputs()])]
 
 
