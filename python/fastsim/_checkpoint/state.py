@@ -34,7 +34,7 @@ class Mismatch(Exception):
 
 
 def _keyed(container: Container, path: str = "") -> Iterator[tuple[str, Element]]:
-    """Each element under its class and its number among those of that class, so that other lists may differ in order."""
+    """Each element under its class and its number among those of that class. The lists may differ otherwise."""
     counts = Counter[str]()
 
     def key(element: Any, owner: str) -> str:
@@ -67,11 +67,16 @@ def _encoded(element: Element, names: Any) -> Tree:
     return found
 
 
+def _arguments(element: Any) -> set[str]:
+    kind: type = type(element)
+    return set(defining_names(kind)) - _FRAMEWORK - set(_ALWAYS)
+
+
 def _own_attributes(element: Element) -> set[str]:
     """What a user's subclass keeps besides the arguments of the built-in class."""
     if type(element).__module__.startswith("fastsim."):
         return set()
-    return vars(element).keys() - defining_names(type(element)) - _FRAMEWORK - _ALWAYS.keys()
+    return set(vars(element)) - _arguments(element) - _FRAMEWORK - set(_ALWAYS)
 
 
 def _memory_name(name: str) -> str | None:
@@ -85,8 +90,8 @@ def _capture_element(live: Live, element: Element, recordings: bool) -> Tree:
         "on": bool(element._on),
         "states": {name: value.copy() for name, value in values.items() if not name.startswith("#")},
         "memory": {key: value.copy() for name, value in values.items() if (key := _memory_name(name))},
-        "arguments": _encoded(element, defining_names(type(element)) - _FRAMEWORK - _ALWAYS.keys()),
-        "assigned": sorted(cell.assigned_by_actions),
+        "arguments": _encoded(element, _arguments(element)),
+        "assigned": sorted(cell.assigned_by_actions & _arguments(element)),
         "switches": {_ALWAYS[name]: value for name, value in _encoded(element, _ALWAYS).items()},
         "attributes": _encoded(element, _own_attributes(element)),
         "linearized_at": dict(cell.point),
@@ -151,9 +156,7 @@ def _check_structure(live: Live, elements: dict[str, Element], tree: Tree) -> No
 
 def _restore_attributes(element: Element, entry: Tree) -> None:
     cell, assigned = element._cell, set(entry.get("assigned", ()))
-    arguments = {
-        name: value for name, value in entry.get("arguments", {}).items() if name in defining_names(type(element))
-    }
+    arguments = {name: value for name, value in entry.get("arguments", {}).items() if name in _arguments(element)}
     switches = {name: entry["switches"][key] for name, key in _ALWAYS.items() if key in entry.get("switches", ())}
     changed = {name: arguments[name] for name in (assigned | cell.assigned_by_actions) & arguments.keys()}
     changed |= {name: value for name, value in switches.items() if not parameters_in(vars(element).get(name))}
@@ -212,7 +215,7 @@ def _restore_crossings(live: Live, cells: dict[str, Cell], crossings: Tree) -> N
     for symbol, place in live.layout.places.items():
         if (symbol.kind, symbol.name) == ("state", "x"):
             place.view(vectors)[...] = crossings["x"][keys[symbol.cell]]
-    hits = [(guards.index([key, number]), *values.tolist()) for key, number, values in crossings["guards"]]
+    hits = [(guards.index([key, number]), before, past) for key, number, (before, past) in crossings["guards"]]
     live.run.set_last_crossings(hits, vectors[0].tolist())
 
 

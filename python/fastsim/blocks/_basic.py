@@ -107,7 +107,7 @@ class Divider(_Reduction):
 
     def _output(self, s: Now) -> Value:
         divides = np.array([symbol == "/" for symbol in (self.operations or "").ljust(s.u.size)[: s.u.size]])
-        divisor = np.prod(np.where(divides, s.u, 1.0))
+        divisor: Value = np.prod(np.where(divides, s.u, 1.0))
         if self.zero_div == "raise":
             divisor = checked(divisor, divisor != 0, f"{type(self).__name__}: division by zero")
         elif self.zero_div == "clamp":

@@ -57,7 +57,7 @@ class Source(Builtin):
 
     input_port_labels: Any = {}
     output_port_labels: Any = {"out": 0}
-    _callables = ("func",)
+    _callables: ClassVar[tuple[str, ...]] = ("func",)
     func: Func
 
     def __init__(self, func: Func = _one) -> None:

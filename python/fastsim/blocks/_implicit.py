@@ -95,7 +95,7 @@ class _Split(NamedTuple):
 
 
 def _is_diagonal(matrix: NDArray[np.float64]) -> bool:
-    return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+    return bool(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()))
 
 
 def _split(mass: NDArray[np.float64]) -> _Split:

@@ -170,7 +170,7 @@ def _at_frequency(hertz: Value, A: Value, B: Value, C: Value, D: Value) -> Matri
 
 class _Corner(Filter):
     _tunable = ("Fc", "initial_value")
-    _positive = ("Fc",)
+    _positive: ClassVar[tuple[str, ...]] = ("Fc",)
     _counts = ("n",)
     _high: ClassVar[bool]
     Fc: Value

@@ -1,7 +1,7 @@
 """Functions of the inputs, per channel unless they say otherwise."""
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ._values import ports, stored, times, vector
 class Math(Builtin):
     """The base of the maths blocks."""
 
-    _formula: ClassVar[Callable[[Value], Value]]
+    _formula: ClassVar[Any]
 
     def __init__(self) -> None:
         self._configure()
