@@ -19,12 +19,14 @@ RULES: dict[str, Callable[..., Any]] = {}
 MOST_CHOICES = 64
 _PYTHON_NUMBERS = (float, int, bool)
 _OPERANDS = (Tracer, Parameter, float, int, complex, np.generic, np.ndarray, list, tuple, range)
-_COMPARISONS = {np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"}
-_FLOAT_ARITHMETIC = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.negative: "neg", np.sin: "sin"}
+# The IR's name and result type of the ufuncs that are one instruction on floats.
 _QUICK: dict[np.ufunc, tuple[str, np.dtype[Any]]] = {
-    **{ufunc: (name, BOOL) for ufunc, name in _COMPARISONS.items()},
-    **{ufunc: (name, FLOAT) for ufunc, name in _FLOAT_ARITHMETIC.items()},
+    **{np.less: ("lt", BOOL), np.less_equal: ("le", BOOL), np.greater: ("gt", BOOL), np.greater_equal: ("ge", BOOL)},
+    **{np.add: ("add", FLOAT), np.subtract: ("sub", FLOAT), np.multiply: ("mul", FLOAT), np.divide: ("div", FLOAT)},
+    **{np.power: ("pow", FLOAT), np.negative: ("neg", FLOAT), np.absolute: ("abs", FLOAT)},
+    **{getattr(np, name): (name, FLOAT) for name in ("sin", "cos", "tanh", "exp", "log", "sqrt")},
 }
+_MAY_RAISE = (np.divide, np.floor_divide, np.remainder, np.divmod, np.power)
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     **{"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min},
@@ -40,8 +42,7 @@ def primitive(name: str, *operands: Tracer) -> Tracer:
 
 def operate(ufunc: np.ufunc, *operands: Any) -> Any:
     """A Python operator."""
-    quick = _QUICK.get(ufunc)
-    result = quick and _on_float_scalars(*quick, operands)
+    result = _on_floats(ufunc, operands, as_python=True)
     if result is not None:
         return result
     operands = tuple(dispatch.plain(x) if issubclass(type(x), StandIn) else x for x in operands)
@@ -74,21 +75,27 @@ def _note_affine(ufunc: np.ufunc, result: Tracer, a: Any, b: Any) -> None:
                 x._trace.choices[result.value] = tuple(int(ufunc(k, n)) for k in x._trace.choices[x.value])
 
 
-def _on_float_scalars(name: str, dtype: np.dtype[Any], operands: tuple[Any, ...]) -> Any:
-    """A short cut for most of scalar physics."""
-    trace, values, weak, floats = active(), [], True, False
+def _on_floats(ufunc: np.ufunc, operands: tuple[Any, ...], *, as_python: bool) -> Any:
+    """A short cut for most physics: float64 values of one shape, and plain numbers. Else None."""
+    if ufunc not in _QUICK or len(operands) != ufunc.nin:
+        return None
+    trace, values, shape, traced = active(), [], None, False
     for x in operands:
-        if type(x) is Tracer and x.dtype is FLOAT and not x.shape and x._trace is trace:
-            values.append(x._value)
-            weak, floats = weak and x.weak, True
-        elif type(x) is float or type(x) is int:
+        if type(x) is Tracer and x.dtype is FLOAT and x._trace is trace and not x.is_known:
+            if shape and x.shape and x.shape != shape:
+                return None
+            values.append(x.value)
+            shape, traced, as_python = shape or x.shape, True, as_python and x.weak
+        elif type(x) is float or type(x) is int or type(x) is np.float64:
             values.append(trace.builder.scalar("float64", x))
+            as_python = as_python and type(x) is not np.float64
         else:
             return None
-    if not floats:
+    if not traced or (as_python and ufunc in _MAY_RAISE):
         return None
-    result = Tracer(trace, trace.builder.map(name, *values), (), dtype, weak)
-    return result.as_python() if weak and dtype is BOOL else result
+    name, dtype = _QUICK[ufunc]
+    result = Tracer(trace, trace.builder.map(name, *values), shape or (), dtype, as_python)
+    return result.as_python() if as_python and dtype is BOOL else result
 
 
 def _on_python_numbers(ufunc: np.ufunc, operands: list[Tracer]) -> Any:
@@ -96,7 +103,7 @@ def _on_python_numbers(ufunc: np.ufunc, operands: list[Tracer]) -> Any:
     trace = active()
     if ufunc not in _LOGICAL:
         operands = [trace.lift(x, INT) if x.dtype == BOOL else x for x in operands]
-    if ufunc in (np.divide, np.floor_divide, np.remainder, np.divmod, np.power):
+    if ufunc in _MAY_RAISE:
         trace.may_raise("a division or a power")
     if ufunc is np.power and operands[1].dtype == INT:
         exponent = trace.builder.constant_value(operands[1].value)
@@ -153,6 +160,8 @@ def check_broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 def call(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """A ufunc or one of its methods."""
+    if method == "__call__" and not kwargs and (result := _on_floats(ufunc, args, as_python=False)) is not None:
+        return result
     args = dispatch.plain(tuple(args))
     symbolic = dispatch.is_symbolic(args)
     if symbolic and (handler := dispatch.taking_over(ufunc, args)) is not None:

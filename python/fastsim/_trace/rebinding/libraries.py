@@ -177,6 +177,8 @@ def _caller(real: Any, module: str) -> Callable[..., Any]:
         return lambda *args, **kwargs: ufuncs.call(real.__self__, real.__name__, args, kwargs)
     if root in _GENERIC:
         return real  # type: ignore[no-any-return]
+    if isinstance(real, np.ufunc):
+        return lambda *args, **kwargs: ufuncs.call(real, "__call__", args, kwargs)
     last = name.rpartition(".")[2]
     if root not in _NUMERIC or module.startswith("numpy.random") or last in _FILE_FUNCTIONS or last == "rvs":
         return refused

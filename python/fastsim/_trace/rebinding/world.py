@@ -177,6 +177,8 @@ class World:
         if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
             return functools.partial(_call_unbound, value.__name__)
         if isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
+            if _is_opaque(value.__self__):
+                return value
             if isinstance(value.__self__, np.ndarray | list | dict | str):
                 return getattr(self.fetch(getattr, value, "__self__"), value.__name__)
             return foreign.Method(self, value.__self__, value.__name__)
