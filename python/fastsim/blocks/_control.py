@@ -10,7 +10,7 @@ from ._base import Builtin
 from ._callables import Continuous
 from ._linear import Filter
 from ._realise import Matrices
-from ._values import array, ports, stored, vector
+from ._values import array, ports, scalar, stored, vector
 
 
 class _Element(Filter):
@@ -20,7 +20,7 @@ class _Element(Filter):
         super()._check()
 
     def _scalars(self, *names: str) -> list[Value]:
-        return [array(getattr(self, name))[()] for name in names]
+        return [scalar(getattr(self, name)) for name in names]
 
 
 class PT1(_Element):
@@ -97,8 +97,8 @@ class AntiWindupPID(PID):
         self._require(limits.shape == (2,) and limits[0] <= limits[1], f"limits must be (low, high), not {limits}")
 
     def _rate(self, s: Now) -> Value:
-        excess = _excess(self._output(s), *vector(self.limits))
-        return super()._rate(s) - np.stack([np.zeros(excess.size), self.Ks * excess], axis=1).reshape(-1)
+        excess = _excess(vector(self._output(s)), *vector(self.limits))
+        return vector(super()._rate(s)) - np.stack([np.zeros(excess.size), self.Ks * excess], axis=1).reshape(-1)
 
 
 def _excess(x: Value, low: Value, high: Value) -> Value:

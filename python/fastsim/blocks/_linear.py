@@ -1,6 +1,7 @@
 """Continuous linear systems and filters."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from .._diagram.protocol import Now, Updates, Value
 from ._base import Builtin
 from ._realise import Matrices, from_polynomials, from_residues, polynomial, shaped, weighted
-from ._values import numbers, ports, product, stored, vector
+from ._values import combination, numbers, ports, product, scalar, stored, vector
+
+# Scalar arithmetic traces several times faster than arrays, and a system this small compiles to scalars anyway.
+_FEW_ENTRIES = 64
 
 
 class Linear(Builtin):
@@ -50,11 +54,18 @@ class Linear(Builtin):
     def _combine(self, by_state: Value, by_input: Value, x: Value, u: Value) -> Value:
         """`by_state @ x + by_input @ u`, channel after channel."""
         inputs = _width(by_input)
+        if u.size == inputs and (len(by_input) + 1) * (inputs + (0 if x is None else x.size)) <= _FEW_ENTRIES:
+            values = [*(() if x is None else x), *u]
+            return [combination(a + b, values) for a, b in zip(_rows(by_state), _rows(by_input), strict=True)]
         columns = u[None] if inputs == 1 else ports(u, inputs)[:, None]
         y = product(by_input, columns)
         if x is not None:
             y = product(by_state, x.reshape(columns.shape[1], -1).T) + y
         return y.T.reshape(-1)
+
+
+def _rows(matrix: Value) -> Any:
+    return matrix if isinstance(matrix, list) else matrix.tolist()
 
 
 def _width(matrix: Value) -> int:
@@ -96,7 +107,7 @@ class StateSpace(Linear):
 
 
 def _derived(position: int) -> Any:
-    return property(lambda self: numbers(self._matrices()[position]), doc="A matrix of the state-space form.")
+    return property(lambda self: numbers(self._matrices()[position]).copy(), doc="A matrix of the state-space form.")
 
 
 class Derived(Linear):
@@ -141,7 +152,7 @@ class TransferFunctionZPG(Filter):
         self._configure(Zeros=Zeros, Poles=Poles, Gain=Gain)
 
     def _matrices(self) -> Matrices:
-        return from_polynomials(polynomial(self.Zeros, vector(self.Gain)[0]), polynomial(self.Poles))
+        return from_polynomials(polynomial(self.Zeros, scalar(self.Gain)), polynomial(self.Poles))
 
 
 class TransferFunctionNumDen(Filter):
@@ -157,6 +168,7 @@ class TransferFunctionNumDen(Filter):
         return from_polynomials(self.Num, self.Den)
 
 
+@cache
 def _butterworth(order: int, high: bool) -> Matrices:
     """The filter with its corner at 1 rad/s. Scaling this, and not the polynomials, keeps the states of one size."""
     poles = -np.exp(1j * np.pi * np.arange(1 - order, order, 2) / (2 * order))
@@ -164,7 +176,7 @@ def _butterworth(order: int, high: bool) -> Matrices:
 
 
 def _at_frequency(hertz: Value, A: Value, B: Value, C: Value, D: Value) -> Matrices:
-    speed = 2 * np.pi * vector(hertz)[0]
+    speed = 2 * np.pi * scalar(hertz)
     return weighted((speed, A)), weighted((speed, B)), C, D
 
 

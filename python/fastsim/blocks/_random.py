@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._diagram.protocol import Clock, Every, Now, Updates, Value
-from .._trace import Parameter
+from .._trace import Parameter, current_trace, is_traced
 from ._sources import Generator
 from ._values import vector
 
@@ -17,7 +17,13 @@ _GAMMA, _FIRST, _SECOND = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE
 
 
 def _shifted(z: Value, bits: int) -> Value:
-    return (z >> bits) & ((1 << (64 - bits)) - 1)
+    """The bits moved to the right, with zeros from the left."""
+    mask, trace = (1 << (64 - bits)) - 1, current_trace()
+    if trace is None or not is_traced(z):
+        return (z >> bits) & mask
+    # An exact quotient needs none of the rounding that `>>` compiles to.
+    exact, divisor = z & -(1 << bits), trace.builder.scalar("int64", 2.0**bits)
+    return trace.wrap(trace.builder.map("div", exact.value, divisor)) & mask
 
 
 def _mixed(z: Value) -> Value:

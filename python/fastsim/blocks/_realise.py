@@ -7,7 +7,7 @@ import numpy as np
 
 from .._diagram.protocol import Value
 from .._trace import Parameter, is_traced
-from ._values import array, has_parameters, vector
+from ._values import array, combination, has_parameters, vector
 
 Matrices: TypeAlias = tuple[Value, Value, Value, Value]
 
@@ -33,15 +33,18 @@ def shaped(A: Value, B: Value, C: Value, D: Value) -> Matrices:
 
 def weighted(*terms: tuple[Value, Any]) -> list[list[Value]]:
     """The sum of `factor * matrix` over the terms, keeping the constant matrices' zeros as plain zeros."""
-    rows, columns = terms[0][1].shape
-    return [[sum((k * M[i, j] for k, M in terms if M[i, j]), 0.0) for j in range(columns)] for i in range(rows)]
+    factors, matrices = zip(*terms, strict=True)
+    return [[combination(entries, factors) for entries in row] for row in np.stack(matrices, axis=-1).tolist()]
 
 
 def _entries(values: Any) -> list[Value]:
     """The scalars of a sequence. Those that are not traced stay plain numbers, which may be complex."""
     if isinstance(values, list | tuple):
         return [entry for item in values for entry in _entries(item)]
-    return list(vector(values) if isinstance(values, Parameter) or is_traced(values) else np.ravel(values))
+    if isinstance(values, float | int):
+        return [float(values)]
+    is_live = isinstance(values, Parameter) or is_traced(values)
+    return list(vector(values) if is_live else np.ravel(values).tolist())
 
 
 def _is_zero(x: Value) -> bool:
@@ -81,7 +84,7 @@ def polynomial(roots: Any, gain: Value = 1.0) -> list[Value]:
     fixed = np.atleast_1d(np.poly([root for root in entries if not is_traced(root)]))
     if np.abs(fixed.imag).max() > _REAL * np.abs(fixed).max():
         raise ValueError("complex zeros and poles must come in conjugate pairs")
-    coefficients = [gain * c for c in fixed.real]
+    coefficients = [gain * c for c in fixed.real.tolist()]
     for root in filter(is_traced, entries):
         coefficients = [a - root * b for a, b in zip([*coefficients, 0.0], [0.0, *coefficients], strict=True)]
     return coefficients

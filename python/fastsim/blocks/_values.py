@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._diagram.protocol import Value
-from .._trace import Parameter, current_trace, is_traced
+from .._trace import Parameter, Tracer, current_trace, is_traced
 
 # Above this share of non-zero entries, a large matrix is multiplied as a dense one.
 _DENSE = 0.25
@@ -38,12 +38,21 @@ def stored(value: Any, rank: int = 0) -> Any:
 
 def array(value: Value) -> Value:
     """A traced value if anything in the argument is traced, and otherwise a NumPy array."""
+    if type(value) is Tracer:
+        return value
     trace = current_trace()
     return trace.lift(value, "float64") if trace and is_traced(value) else numbers(value)
 
 
 def vector(value: Value) -> Value:
-    return array(value).reshape(-1)
+    x = array(value)
+    return x if x.ndim == 1 else x.reshape(-1)
+
+
+def scalar(value: Value) -> Value:
+    """The only element, as a float unless it is traced."""
+    x = array(value)
+    return x.item() if x.ndim or not isinstance(x, Tracer) else x
 
 
 def traced(value: Value, dtype: str = "float64") -> Value:
@@ -72,7 +81,7 @@ def checked(value: Value, ok: Value, message: str) -> Value:
 def product(matrix: Value, columns: Value) -> Value:
     """`matrix @ columns` for operands of rank 2. Constant zeros are left out, so they cause no feedthrough."""
     if isinstance(matrix, list) and is_traced(matrix):
-        return np.stack([_combination(row, columns) for row in matrix])
+        return np.stack([combination(row, columns, np.zeros(columns.shape[1])) for row in matrix])
     matrix = array(matrix)
     if is_traced(matrix):
         return matrix @ columns
@@ -93,6 +102,7 @@ def times(matrix: Value, x: Value) -> Value:
     return product(matrix, x[:, None])[:, 0]
 
 
-def _combination(weights: Any, rows: Value) -> Value:
-    terms = [weight * rows[k] for k, weight in enumerate(weights) if is_traced(weight) or weight != 0]
-    return sum(terms[1:], terms[0]) if terms else np.zeros(rows.shape[1])
+def combination(weights: Any, values: Value, zero: Value = 0.0) -> Value:
+    """The weighted sum, without the terms whose weight is a constant zero."""
+    terms = [weight * values[k] for k, weight in enumerate(weights) if isinstance(weight, Tracer) or weight != 0]
+    return sum(terms[1:], terms[0]) if terms else zero
