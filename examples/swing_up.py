@@ -4,11 +4,11 @@ import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from pendulum import HANGING, POLICY, SAMPLE_TIME, observe, rate, tilt
 
 from fastsim import Connection, Simulation
 from fastsim.blocks import ODE, Function, ONNXFunction, Scope
 from fastsim.solvers import RKDP54
+from pendulum import HANGING, POLICY, SAMPLE_TIME, observe, rate, tilt
 
 DURATION = 8.0
 PLOT = Path("out/swing_up.png")

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from pendulum import POLICY, SAMPLE_TIME, observe, rate
-from perceptron_file import write_perceptron
 
 import fastsim
+from pendulum import POLICY, SAMPLE_TIME, observe, rate
+from perceptron_file import write_perceptron
 
 WIDTHS = (3, 32, 32, 1)
 STEPS = 250
