@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 
 use super::context::{Context, Span};
 use super::control::scale;
-use super::memory::{Reader, write_list};
 use super::newton::Newton;
 use super::runge_kutta::RungeKutta;
 use super::vector::{add_scaled, combine};
@@ -197,20 +196,5 @@ impl Bdf {
     /// The polynomial of the accepted step, which had this order.
     pub fn interpolate(&self, order: usize, t: f64, out: &mut [f64]) {
         self.history.blend(&self.history.lagrange(self.history.times.len().min(order + 1), t), out);
-    }
-
-    pub fn save(&self, memory: &mut Vec<f64>) {
-        memory.extend([self.order as f64, self.steady as f64]);
-        write_list(memory, &self.history.times);
-        write_list(memory, &self.history.states);
-        self.starter.save(memory);
-    }
-
-    pub fn load(&mut self, reader: &mut Reader<'_>) -> Option<()> {
-        (self.order, self.steady) = (reader.number()? as usize, reader.number()? as usize);
-        self.history = History { times: reader.list()?.to_vec(), states: reader.list()?.to_vec() };
-        let fits = self.history.states.len() == self.history.times.len() * self.base.len();
-        (fits && (self.lowest..=self.highest).contains(&self.order) && self.steady < 1 << 60).then_some(())?;
-        self.starter.load(reader)
     }
 }

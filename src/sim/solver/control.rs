@@ -4,7 +4,7 @@ use super::vector::largest;
 
 const SAFETY: f64 = 0.9;
 const LEAST_SCALE: f64 = 0.1;
-pub const GREATEST_SCALE: f64 = 10.0;
+const GREATEST_SCALE: f64 = 10.0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Control {
@@ -66,6 +66,24 @@ pub fn resolution(t: f64) -> f64 {
 #[inline]
 pub fn scale(error: f64, order: u32) -> f64 {
     (SAFETY * error.powf(-1.0 / f64::from(order + 1))).clamp(LEAST_SCALE, GREATEST_SCALE)
+}
+
+/// Gustafsson's prediction: where the ideal step has been shrinking, it is expected to go on doing so.
+/// Without it, every other step on the way into a sharp turn is rejected.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Trend {
+    ideal: Option<f64>,
+}
+
+impl Trend {
+    /// A further factor for the next step, after an accepted one of length `h` that asked for this scale.
+    #[inline]
+    pub fn shrinkage(&mut self, h: f64, scale: f64) -> f64 {
+        // An error far below the tolerance says little about the ideal step.
+        let ideal = (scale < 2.0).then_some(h * scale);
+        let before = std::mem::replace(&mut self.ideal, ideal);
+        ideal.zip(before).map_or(1.0, |(now, before)| (now / before).clamp(0.5, 1.0))
+    }
 }
 
 /// The times `origin + k * dt`, which do not drift as a running sum would.

@@ -2,14 +2,16 @@
 
 use super::Tableau;
 use super::vector::Terms;
-use crate::jit::{Binary, Builder, DType, Function, Op, Result, Type, Value};
+use crate::jit::{Binary, Builder, DType, Function, Inst, Op, Result, Type, Value};
 
 /// The most elements that the stages of a fused step may compute. It bounds the time to compile.
 const BUDGET: usize = 800;
 
 /// Whether the step is quick to compile, and cheap enough to run for the cost of calls to matter.
 pub fn pays(rate: &Function, tableau: &Tableau) -> bool {
-    let elements = |inst: &crate::jit::Inst| inst.results.iter().map(|&value| rate.ty(value).size()).sum::<usize>();
+    let size = |values: &[Value]| values.iter().map(|&value| rate.ty(value).size()).sum::<usize>();
+    // Each copy of a product keeps its own packed weights, which would crowd the cache.
+    let elements = |inst: &Inst| size(if matches!(inst.op, Op::MatMul { .. }) { &inst.args } else { &inst.results });
     let computed = rate.insts().iter().filter(|inst| !matches!(inst.op, Op::View(_) | Op::Pack(_) | Op::Concat { .. }));
     let terms: usize = tableau.stages.iter().map(|stage| stage.earlier.len() + 1).sum();
     let cost = computed.map(elements).sum::<usize>() * tableau.stages.len() + terms * rate.param_types()[1].size();
@@ -17,9 +19,9 @@ pub fn pays(rate: &Function, tableau: &Tableau) -> bool {
     tableau.is_explicit() && plain && cost.max(rate.size() * tableau.stages.len() / 4) <= BUDGET
 }
 
-/// `(t, h, x, first slope, discrete, parameters)` to `(new x, error, last slope)`.
+/// `(t, h, x, first slope, discrete, parameters)` to `(new x, error, slopes end to end)`.
 ///
-/// The slopes are empty unless the method ends on its last stage, and the error unless it estimates one.
+/// The first slope is empty unless the method ends on its last stage, and the error unless it estimates one.
 pub fn step(rate: &Function, tableau: &Tableau) -> Result<Function> {
     let (own, none) = (rate.param_types(), Type::new(DType::F64, &[0]));
     let slope = if tableau.ends_on_last_stage { &own[1] } else { &none };
@@ -36,10 +38,8 @@ pub fn step(rate: &Function, tableau: &Tableau) -> Result<Function> {
         }
         let (zero, none) = (b.zeros_like(x)?, b.zeros(&none)?);
         let error = if tableau.error.is_empty() { none } else { combine(b, zero, h, &tableau.error, &slopes)? };
-        if tableau.ends_on_last_stage {
-            return Ok(vec![point, error, slopes[slopes.len() - 1]]);
-        }
-        Ok(vec![combine(b, x, h, &tableau.weights, &slopes)?, error, none])
+        let next = if tableau.ends_on_last_stage { point } else { combine(b, x, h, &tableau.weights, &slopes)? };
+        Ok(vec![next, error, b.concat(&slopes, 0)?])
     })
 }
 

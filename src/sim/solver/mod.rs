@@ -12,7 +12,6 @@ mod control;
 mod failure;
 mod fused;
 mod linear;
-mod memory;
 mod method;
 mod newton;
 mod ode;

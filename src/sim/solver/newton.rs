@@ -41,38 +41,38 @@ impl Newton {
         }
         let limit = if cx.adaptive { ADAPTIVE_ITERATIONS } else { cx.control.newton_iterations };
         let mut renew = !self.linear.is_known();
-        // The size of the last correction with these factors, and how many were made since the Jacobian was new.
-        let (mut previous, mut age, mut worst) = (f64::INFINITY, None, 0);
+        // The share of the last correction that stands, if it was made with this Jacobian, and how many were.
+        let (mut share, mut age, mut worst) = (None, None, 0);
         for _ in 0..limit {
             if renew {
-                (previous, age) = (f64::INFINITY, Some(0));
+                (share, age) = (None, Some(0));
             }
-            let size;
-            (size, worst) = self.correct(cx, t, gamma, base, increment, renew)?;
-            let (contraction, first) = (size / previous, previous == f64::INFINITY);
-            let remaining = if contraction < 1.0 { size * contraction / (1.0 - contraction) } else { f64::INFINITY };
-            // With a new Jacobian, only rounding keeps small corrections from shrinking.
-            let converged = size <= NEGLIGIBLE || !first && (remaining <= 1.0 || age.is_some() && size <= 1.0);
-            renew = !converged && contraction > SLOW_CONTRACTION;
-            if converged || contraction <= SLOW_CONTRACTION {
+            let non_finite = self.correct(cx, t, gamma, base, increment, renew)?;
+            let (size, previous);
+            (size, previous, worst) = non_finite.map_or_else(|| self.sizes(cx, base), |at| (f64::INFINITY, 1.0, at));
+            let contraction = share.map(|share| size * share / previous);
+            let converged = size <= NEGLIGIBLE
+                || contraction.is_some_and(|rate| size * rate <= 1.0 - rate)
+                // With a new Jacobian, only rounding keeps small corrections from shrinking.
+                || contraction.is_some() && age.is_some() && size <= 1.0;
+            renew = !(converged || size.is_finite() && contraction.is_none_or(|rate| rate <= SLOW_CONTRACTION));
+            if !renew {
                 add_scaled(increment, 1.0, &self.correction);
                 if converged {
                     return Ok(());
                 }
                 std::mem::swap(&mut self.applied, &mut self.correction);
-                (previous, age) = (size, age.map(|age| age + 1));
-            } else if first {
-                if age.is_some() {
-                    return Err(Failure::NonFinite { time: began, index: worst });
-                }
-                renew = true;
+                (share, age) = (Some(1.0), age.map(|age| age + 1));
+            } else if age == Some(0) {
+                return Err(Failure::NonFinite { time: began, index: worst });
             } else if cx.adaptive && age.is_some() {
                 break;
-            } else if contraction >= 1.0 {
+            } else if contraction.is_some_and(|rate| rate >= 1.0) {
                 // Take the last correction back. If it was a true Newton step, try half of it.
                 renew = age != Some(1);
                 if !renew {
                     self.applied.iter_mut().for_each(|applied| *applied *= 0.5);
+                    share = share.map(|share| 0.5 * share);
                 }
                 add_scaled(increment, -1.0, &self.applied);
             }
@@ -80,7 +80,7 @@ impl Newton {
         Err(Failure::Newton { time: began, index: worst })
     }
 
-    /// Finds the next correction. Gives its size in tolerances, and the state in which it is greatest.
+    /// Finds the next correction. Gives the state whose residual is not finite, if there is one.
     fn correct(
         &mut self,
         cx: &mut Context<'_>,
@@ -89,7 +89,7 @@ impl Newton {
         base: &[f64],
         increment: &[f64],
         renew: bool,
-    ) -> Result<(f64, usize), Failure> {
+    ) -> Result<Option<usize>, Failure> {
         cx.work.iterations += 1;
         combine(&mut self.point, base, 1.0, &[(0, 1.0)], increment);
         if renew {
@@ -99,10 +99,13 @@ impl Newton {
         self.linear.factor(cx, kept.unwrap_or(gamma))?;
         cx.rate(t, &self.point, &mut self.correction)?;
         self.correction.iter_mut().zip(increment).for_each(|(rate, increment)| *rate = gamma * *rate - increment);
-        if let Some(index) = first_non_finite(&self.correction) {
-            return Ok((f64::INFINITY, index));
-        }
+        let non_finite = first_non_finite(&self.correction);
         self.linear.solve(&mut self.correction);
+        Ok(non_finite)
+    }
+
+    /// The sizes of the new and the applied correction in tolerances, and the state in which the first is greatest.
+    fn sizes(&self, cx: &Context<'_>, base: &[f64]) -> (f64, f64, usize) {
         let sizes = || self.point.iter().zip(base).map(|(point, base)| point.abs().max(base.abs()));
         // A fixed step's tolerance is relative above one, and shrinks with a system whose states are all small.
         let unit = if cx.adaptive { 0.0 } else { largest(sizes().chain(self.correction.iter().copied())).0.min(1.0) };
@@ -111,6 +114,8 @@ impl Newton {
                 if cx.adaptive { cx.control.tolerance(size) } else { cx.control.newton_tolerance * size.max(unit) };
             (SHARE * whole).max(16.0 * f64::EPSILON * size).max(f64::MIN_POSITIVE)
         };
-        Ok(largest(self.correction.iter().zip(sizes()).map(|(correction, size)| correction / tolerance(size))))
+        let norm = |of: &[f64]| largest(of.iter().zip(sizes()).map(|(change, size)| change / tolerance(size)));
+        let (size, worst) = norm(&self.correction);
+        (size, norm(&self.applied).0, worst)
     }
 }

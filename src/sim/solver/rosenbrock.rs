@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::{Context, Span};
 use super::linear::Linearization;
-use super::vector::{add_scaled, combine};
+use super::vector::{add_scaled, combine, first_non_finite};
 use super::{Failure, RosenbrockTableau};
 
 #[derive(Clone)]
@@ -68,6 +68,8 @@ impl Rosenbrock {
             } else {
                 cx.rate(t + stage.node * h, next, &mut self.rate)?;
             }
+            // The solve would spread it over all states.
+            first_non_finite(&self.rate).map_or(Ok(()), |index| Err(Failure::NonFinite { time: t, index }))?;
             add_scaled(&mut self.rate, stage.drift * h, &linear.by_time);
             combine(own, &self.rate, 1.0 / h, &stage.c, earlier);
             own.iter_mut().for_each(|k| *k *= gamma);

@@ -4,7 +4,6 @@ use std::mem::swap;
 use std::sync::Arc;
 
 use super::context::{Context, Span};
-use super::memory::{Reader, write_list};
 use super::newton::Newton;
 use super::ode::Runner;
 use super::vector::combine;
@@ -43,8 +42,6 @@ pub struct RungeKutta {
     pub has_slopes: bool,
     point: Vec<f64>,
     increment: Vec<f64>,
-    /// The slope at the end of the latest pass through the stages, if that gives one.
-    end: Vec<f64>,
     zeros: Vec<f64>,
 }
 
@@ -62,7 +59,6 @@ impl RungeKutta {
             has_slopes: false,
             point: zeros.clone(),
             increment: zeros.clone(),
-            end: zeros.clone(),
             zeros,
             tableau,
         }
@@ -85,8 +81,11 @@ impl RungeKutta {
             swap(&mut self.first, &mut self.last);
             (self.last.known, self.accepted) = (false, false);
         }
+        if self.tableau.ends_on_last_stage && self.tableau.stages[0].diagonal == 0.0 {
+            self.first.get(cx, span.t, span.x)?;
+        }
         self.stages(cx, newton, span, next, error)?;
-        self.has_slopes = !self.fuses;
+        self.has_slopes = true;
         Ok(())
     }
 
@@ -98,7 +97,7 @@ impl RungeKutta {
     pub fn accept(&mut self) {
         self.accepted = true;
         if self.tableau.ends_on_last_stage {
-            swap(&mut self.last.values, &mut self.end);
+            self.last.values.copy_from_slice(&self.slopes[self.slopes.len() - self.zeros.len()..]);
             self.last.known = true;
         }
     }
@@ -130,12 +129,12 @@ impl RungeKutta {
         error: &mut [f64],
     ) -> Result<(), Failure> {
         let tableau = &self.tableau;
-        let (first, last): (&[f64], &mut [f64]) =
-            if tableau.ends_on_last_stage { (self.first.get(cx, t, x)?, &mut self.end) } else { (&[], &mut []) };
+        let first = if tableau.ends_on_last_stage { self.first.get(cx, t, x)? } else { &[] };
         let error = if tableau.error.is_empty() { &mut [] } else { error };
         cx.work.evaluations += (tableau.stages.len() - usize::from(tableau.ends_on_last_stage)) as u64;
         let args = [&[t], &[h], x, first, cx.constants.discrete, cx.constants.parameters];
-        Ok(Runner::cached(&mut self.fused, || cx.ode.fused_step(tableau))?.call(args, [next, error, last])?)
+        Ok(Runner::cached(&mut self.fused, || cx.ode.fused_step(tableau))?
+            .call(args, [next, error, &mut self.slopes])?)
     }
 
     pub fn each_stage(
@@ -176,9 +175,6 @@ impl RungeKutta {
         if !tableau.error.is_empty() {
             combine(error, &self.zeros, h, &tableau.error, &self.slopes);
         }
-        if tableau.ends_on_last_stage {
-            self.end.copy_from_slice(&self.slopes[self.slopes.len() - n..]);
-        }
         Ok(())
     }
 
@@ -198,20 +194,5 @@ impl RungeKutta {
             *out = x[i] + theta * (rise + (1.0 - theta) * bend);
         }
         Ok(())
-    }
-
-    pub fn save(&self, memory: &mut Vec<f64>) {
-        let next = if self.accepted { &self.last } else { &self.first };
-        write_list(memory, if next.known { &next.values } else { &[] });
-    }
-
-    pub fn load(&mut self, reader: &mut Reader<'_>) -> Option<()> {
-        self.restart();
-        let slope = reader.list()?;
-        if !slope.is_empty() {
-            (slope.len() == self.zeros.len()).then_some(())?;
-            self.first = Slope { values: slope.to_vec(), known: true };
-        }
-        Some(())
     }
 }

@@ -3,7 +3,6 @@
 use super::bdf::Bdf;
 use super::context::{Context, Span};
 use super::control::scale;
-use super::memory::Reader;
 use super::newton::Newton;
 use super::rosenbrock::Rosenbrock;
 use super::runge_kutta::RungeKutta;
@@ -111,21 +110,5 @@ impl Scheme {
             Self::Bdf(scheme) => scheme.interpolate(scheme.used.unwrap_or(0), t, out),
         }
         Ok(())
-    }
-
-    pub fn save(&self, memory: &mut Vec<f64>) {
-        match self {
-            Self::RungeKutta(scheme) => scheme.save(memory),
-            Self::Rosenbrock(_) => {}
-            Self::Bdf(scheme) => scheme.save(memory),
-        }
-    }
-
-    pub fn load(&mut self, reader: &mut Reader<'_>) -> Option<()> {
-        match self {
-            Self::RungeKutta(scheme) => scheme.load(reader),
-            Self::Rosenbrock(_) => Some(()),
-            Self::Bdf(scheme) => scheme.load(reader),
-        }
     }
 }

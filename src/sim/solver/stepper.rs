@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::context::{Context, Span, Work};
-use super::control::Grid;
-use super::memory::Reader;
+use super::control::{Grid, Trend};
 use super::newton::Newton;
 use super::ode::Runner;
 use super::scheme::Scheme;
@@ -39,6 +38,7 @@ pub struct Stepper {
     newton: Newton,
     /// Its `dt` is the fixed step or the next adaptive one, and NaN until the first step has chosen it.
     grid: Grid,
+    trend: Trend,
     /// The times at both ends of the accepted step.
     accepted: (f64, f64),
     /// The state at the start of the accepted step, until the next attempt puts its result here.
@@ -72,6 +72,7 @@ impl Stepper {
             scheme: Scheme::new(&ode, &method),
             newton: Newton::default(),
             grid: Grid::new(0.0, f64::NAN),
+            trend: Trend::default(),
             accepted: (0.0, 0.0),
             other: zeros.clone(),
             end: zeros.clone(),
@@ -119,6 +120,7 @@ impl Stepper {
 
     /// Goes on after a discontinuity, keeping the step size and the grid.
     pub fn restart(&mut self) {
+        self.trend = Trend::default();
         self.scheme.restart();
     }
 
@@ -188,6 +190,9 @@ impl Stepper {
             if trial.accepted {
                 // A step that was cut short says little against the longer one that was wanted.
                 self.grid.dt = if trial.scale >= 1.0 { offered.max(wanted) } else { offered };
+                if !matches!(self.scheme, Scheme::Bdf(_)) {
+                    self.grid.dt *= self.trend.shrinkage(end - t, trial.scale);
+                }
                 self.accept(t, x, end, wanted);
                 return Ok(end);
             }
@@ -211,7 +216,11 @@ impl Stepper {
             Ok(()) => {
                 let (error, index) = self.control.error_norm(&self.error, x, &self.other);
                 let scale = self.scheme.scale(&self.control, Span { t, h: end - t, x }, &self.other, error);
-                let objection = Failure::VanishingStep { time: t, step: end - t, index: Some(index) };
+                let objection = if self.error[index].is_finite() {
+                    Failure::VanishingStep { time: t, step: end - t, index: Some(index) }
+                } else {
+                    Failure::NonFinite { time: t, index }
+                };
                 (Trial { accepted: error <= 1.0, error, scale }, objection)
             }
             Err(failure) if failure.may_pass_with_a_shorter_step() => {
@@ -308,31 +317,5 @@ impl Stepper {
         let power = 1.0 / (f64::from(order.unwrap_or(self.method.order())) + 1.0);
         let step = if (1e-15..1e100).contains(&change) { (0.01 / change).powf(power) } else { probe };
         Ok(step.min(100.0 * probe).min(control.dt_max).max(control.shortest_step(t)))
-    }
-
-    /// All that later steps depend on, apart from the time, the state and the constants.
-    pub fn memory(&self) -> Vec<f64> {
-        let mut memory = vec![self.grid.origin, if self.grid.dt.is_nan() { 0.0 } else { self.grid.dt }];
-        self.scheme.save(&mut memory);
-        self.newton.linear.save(&mut memory);
-        memory
-    }
-
-    /// Goes on from [`memory`](Self::memory). Gives false, and changes nothing, if that does not fit this stepper.
-    pub fn restore(&mut self, memory: &[f64]) -> bool {
-        let mut fresh = Self { work: self.work, ..Self::new(self.ode.clone(), self.method.clone(), self.control) };
-        let fits = first_non_finite(memory).is_none() && fresh.load(&mut Reader(memory)).is_some();
-        if fits {
-            *self = fresh;
-        }
-        fits
-    }
-
-    fn load(&mut self, reader: &mut Reader<'_>) -> Option<()> {
-        let (origin, dt) = (reader.number()?, reader.number()?);
-        self.grid = Grid::new(origin, if dt > 0.0 { dt } else { f64::NAN });
-        self.scheme.load(reader)?;
-        self.newton.linear.load(&self.ode, reader)?;
-        reader.0.is_empty().then_some(())
     }
 }

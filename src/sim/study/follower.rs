@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::maps::{Map, Maps, Point};
+use super::maps::{Map, Maps, Point, Switched};
 use super::reader::Reader;
 use super::shifts::{MOST_SWITCHES, Shift};
 use super::switches::{Place, Search};
@@ -161,7 +161,9 @@ impl<'a> Follower<'a> {
         let Some(function) = self.maps.functions.switched_rate else { return self.integrate(span, constants, slopes) };
         let mut search = Search { maps: &mut self.maps, function, constants };
         let before = self.decisions.map_or_else(|| search.decisions(span.t, span.x), Ok)?;
-        if before == *self.decisions.insert(search.decisions(state.time, &state.continuous)?) {
+        let unchanged = before == *self.decisions.insert(search.decisions(state.time, &state.continuous)?);
+        if unchanged {
+            self.refuse_sticking(function, span, constants, before)?;
             return self.integrate(span, constants, slopes);
         }
         let (mut from, to) = (Place::new(span.t, span.x), Place::new(state.time, &state.continuous));
@@ -173,8 +175,13 @@ impl<'a> Follower<'a> {
                 return self.integrate(rest, constants, slopes);
             };
             searched = switch.sides[1].clone();
-            if !switch.jumping.is_empty() {
-                let (shift, time) = (Shift::of_switch(&mut search, &switch)?, switch.sides[0].time);
+            if switch.jumping.is_empty() {
+                continue;
+            }
+            let (shift, time) = (Shift::of_switch(&mut search, &switch)?, switch.sides[0].time);
+            // A switch at a fixed time leaves the step whole, and so its derivative that of the numbers computed.
+            let is_timed = shift.normal.continuous.iter().all(|&slope| slope == 0.0);
+            if !is_timed || self.is_moved(&shift) != Ok(false) {
                 self.integrate(Span { t: from.time, h: time - from.time, x: &from.continuous }, constants, None)?;
                 self.arrive(time, &[(0, Some(shift))], &switch.values[0])?;
                 self.leave(&switch.values[1]);
@@ -182,6 +189,33 @@ impl<'a> Follower<'a> {
             }
         }
         Err(Error::Refused { time: span.t, reason: Reason::HiddenSwitch(0) })
+    }
+
+    fn is_moved(&self, shift: &Shift) -> Result<bool, Reason> {
+        let moves = self.tangents.as_ref().map(|tangents| tangents.moves(Some(shift))).transpose()?;
+        Ok(moves.is_some_and(|moves| moves.iter().any(|&shift| shift != 0.0)))
+    }
+
+    /// A fixed step can stick beside a jump that only its stages cross. Its first slope then points across.
+    fn refuse_sticking(
+        &mut self,
+        function: Switched,
+        span: Span<'_>,
+        constants: Constants<'_>,
+        decisions: f64,
+    ) -> Result<(), Error> {
+        if self.control.adaptive || !self.tableau.is_explicit() {
+            return Ok(());
+        }
+        let (from, mut search) = (Place::new(span.t, span.x), Search { maps: &mut self.maps, function, constants });
+        let ahead = from.along(&search.maps.vector(function.values, from.point(constants))?, span.h);
+        if search.decisions(ahead.time, &ahead.continuous)? != decisions
+            && let Some(switch) = search.next(&from, &ahead)?.filter(|switch| !switch.jumping.is_empty())
+        {
+            let shift = Shift::of_switch(&mut search, &switch)?;
+            self.is_moved(&shift).map_err(|reason| Error::Refused { time: span.t, reason })?;
+        }
+        Ok(())
     }
 
     /// Covers a span with one step, or with as many as keep the tangents within the tolerances.

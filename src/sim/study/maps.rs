@@ -185,6 +185,11 @@ impl Cotangents {
         let [continuous, discrete, parameters] = [continuous, discrete, parameters].map(|size| vec![0.0; size]);
         Self { time: 0.0, continuous, discrete, parameters }
     }
+
+    /// Whether nothing that changes within a step has any effect.
+    pub fn is_flat(&self) -> bool {
+        self.time == 0.0 && self.continuous.iter().all(|&slope| slope == 0.0)
+    }
 }
 
 /// Runs the functions, in workspaces of its own.

@@ -23,10 +23,6 @@ fn speed(normal: &Cotangents, rate: &[f64]) -> f64 {
     normal.time + dot(&normal.continuous, rate)
 }
 
-fn is_flat(normal: &Cotangents) -> bool {
-    normal.time == 0.0 && normal.continuous.iter().all(|&slope| slope == 0.0)
-}
-
 fn sizes(at: Point<'_>) -> [usize; 3] {
     [at.continuous, at.constants.discrete, at.constants.parameters].map(<[f64]>::len)
 }
@@ -54,7 +50,7 @@ impl Shift {
             return Ok(Some(Self { normal, speed: -1.0, otherwise }));
         }
         let normal = normal_of_jumping_guard(maps, element, at, rate, step)?.unwrap_or(normal);
-        if is_flat(&normal) {
+        if normal.is_flat() {
             return Err(Error::Refused { time: at.time, reason: otherwise });
         }
         Ok(Some(Self { speed: speed(&normal, rate), normal, otherwise }))
@@ -64,7 +60,7 @@ impl Shift {
     pub fn of_switch(search: &mut Search<'_>, switch: &Switch) -> Result<Self, Error> {
         let (at, state) = (switch.sides[0].point(search.constants), switch.jumping[0]);
         let normal = search.normal(switch, sizes(at))?;
-        if is_flat(&normal) {
+        if normal.is_flat() {
             return Err(Error::Refused { time: at.time, reason: Reason::HiddenSwitch(state) });
         }
         let [before, after] = switch.values.each_ref().map(|rate| speed(&normal, rate));
@@ -82,9 +78,8 @@ fn normal_of_jumping_guard(
 ) -> Result<Option<Cotangents>, Error> {
     let Some(function) = maps.functions.switched_guards else { return Ok(None) };
     let search = &mut Search { maps, function, constants: at.constants };
-    let back = LOOK_BACK * step.max(at.time.abs());
-    let earlier = at.continuous.iter().zip(rate).map(|(x, rate)| x - back * rate).collect();
-    let (mut from, to) = (Place { time: at.time - back, continuous: earlier }, Place::new(at.time, at.continuous));
+    let to = Place::new(at.time, at.continuous);
+    let mut from = to.along(rate, -LOOK_BACK * step.max(at.time.abs()));
     for _ in 0..MOST_SWITCHES {
         let Some(switch) = search.next(&from, &to)? else { break };
         if switch.jumping.contains(&guard) && switch.values[0][guard] * switch.values[1][guard] <= 0.0 {

@@ -22,6 +22,12 @@ impl Place {
         Self { time, continuous: continuous.to_vec() }
     }
 
+    /// Where this rate leads in that time.
+    pub fn along(&self, rate: &[f64], time: f64) -> Self {
+        let continuous = self.continuous.iter().zip(rate).map(|(x, rate)| x + time * rate);
+        Self { time: self.time + time, continuous: continuous.collect() }
+    }
+
     fn towards(&self, other: &Self, fraction: f64) -> Self {
         let between = |from: f64, to: f64| from + fraction * (to - from);
         let continuous = self.continuous.iter().zip(&other.continuous).map(|(&from, &to)| between(from, to));
@@ -98,7 +104,7 @@ impl Search<'_> {
         let mut normal = Cotangents::zeros(sizes);
         // A test for equality with a maximum is flat on the side where it holds.
         for side in sides {
-            if normal.time == 0.0 && normal.continuous.iter().all(|&slope| slope == 0.0) {
+            if normal.is_flat() {
                 normal = Cotangents::zeros(sizes);
                 self.maps.pull(
                     self.function.watched,

@@ -8,7 +8,6 @@ pub use sparse::Pattern;
 use sparse::SparseLu;
 
 use super::context::Context;
-use super::memory::{Reader, write_list};
 use super::ode::Runner;
 use super::{Failure, Ode};
 
@@ -27,9 +26,8 @@ pub struct Linearization {
     known: bool,
     runner: Option<Runner>,
     factors: Option<Factors>,
-    /// The `γ` last asked for with this Jacobian.
+    /// The `γ` of the factors, if they are of this Jacobian.
     gamma: Option<f64>,
-    factored: bool,
 }
 
 impl Linearization {
@@ -42,7 +40,7 @@ impl Linearization {
     }
 
     pub fn forget(&mut self) {
-        (self.known, self.gamma, self.factored) = (false, None, false);
+        (self.known, self.gamma) = (false, None);
     }
 
     fn allocate(&mut self, ode: &Ode) -> crate::jit::Result<()> {
@@ -76,7 +74,7 @@ impl Linearization {
 
     /// Factors `I - γJ`, unless it already has. Solving with a singular matrix gives numbers that are not finite.
     pub fn factor(&mut self, cx: &mut Context<'_>, gamma: f64) -> Result<(), Failure> {
-        if self.factored && self.gamma == Some(gamma) {
+        if self.gamma == Some(gamma) {
             return Ok(());
         }
         cx.work.factorizations += 1;
@@ -84,7 +82,7 @@ impl Linearization {
             Factors::Dense(lu) => lu.factor(gamma, &self.by_state),
             Factors::Sparse(lu) => lu.factor(gamma, &self.by_state)?,
         }
-        (self.gamma, self.factored) = (Some(gamma), true);
+        self.gamma = Some(gamma);
         Ok(())
     }
 
@@ -103,21 +101,6 @@ impl Linearization {
             Factors::Dense(lu) => lu.solve_transposed(x),
             Factors::Sparse(lu) => lu.solve(x, true),
         }
-    }
-
-    pub fn save(&self, memory: &mut Vec<f64>) {
-        memory.push(self.gamma.unwrap_or(0.0));
-        write_list(memory, if self.known { &self.by_state } else { &[] });
-    }
-
-    pub fn load(&mut self, ode: &Ode, reader: &mut Reader<'_>) -> Option<()> {
-        let (gamma, by_state) = (reader.number()?, reader.list()?);
-        if gamma > 0.0 || !by_state.is_empty() {
-            self.allocate(ode).ok()?;
-            (by_state.len() == self.by_state.len()).then(|| self.by_state.copy_from_slice(by_state))?;
-            (self.known, self.gamma) = (true, (gamma > 0.0).then_some(gamma));
-        }
-        Some(())
     }
 }
 
