@@ -284,6 +284,18 @@ class Study:
     def record(self, case: _Case, wrt: NDArray[Any]) -> tuple[NDArray[Any], StudyRecording]: ...
 
 @final
+class Ensemble:
+    """Runs of a study that differ in the parameters at the positions `swept`."""
+
+    def __new__(cls, study: Study, swept: NDArray[Any], lanes: int) -> Self: ...
+    def lanes(self, case: _Case) -> int:
+        """How many members advance together: `lanes`, or 1 where they cannot."""
+    def run(
+        self, case: _Case, members: NDArray[Any], values: NDArray[Any], threads: int, progress: Callable[[int], None]
+    ) -> list[tuple[int, BaseException]]:
+        """Fills `values[member, channel, time]` for `members[member, swept]`, and gives those that failed."""
+
+@final
 class StudyRecording:
     """A finished run, good for one reverse pass."""
 

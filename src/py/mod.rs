@@ -3,6 +3,7 @@
 mod arrays;
 mod builder;
 mod callback;
+mod ensemble;
 mod errors;
 mod function;
 mod onnx;
@@ -15,11 +16,15 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    // Off the main thread this does nothing, as Python delivers signals only there.
-    crate::jit::codegen::set_interrupt_check(|| Ok(Python::attach(|py| py.check_signals())?));
+    // Python delivers signals only to the main thread, which passes them on to an ensemble's workers.
+    crate::jit::codegen::set_interrupt_check(|| {
+        crate::sim::study::check_cancelled()?;
+        Ok(Python::attach(|py| py.check_signals())?)
+    });
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<builder::PyBuilder>()?;
     module.add_class::<builder::PyRegion>()?;
+    module.add_class::<ensemble::PyEnsemble>()?;
     module.add_class::<function::PyFunction>()?;
     module.add_class::<onnx::PyModel>()?;
     module.add_class::<program::FastCall>()?;

@@ -65,7 +65,7 @@ impl PyStudy {
         Ok(Case { method: method.0.clone(), control: control_from(control), parameters, times })
     }
 
-    fn positions(&self, wrt: PyReadonlyArray1<'_, usize>) -> PyResult<Vec<usize>> {
+    pub fn positions(&self, wrt: PyReadonlyArray1<'_, usize>) -> PyResult<Vec<usize>> {
         let wrt = wrt.as_slice()?;
         let inside = wrt.iter().all(|&at| at < self.0.sizes()[2]);
         inside.then(|| wrt.to_vec()).ok_or_else(|| PyValueError::new_err("the study has no such parameter"))

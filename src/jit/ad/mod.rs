@@ -3,6 +3,7 @@
 //! Parameters and results are named by position. `None` stands for a derivative that is zero.
 
 mod batch;
+mod batch_last;
 mod decompose;
 mod differences;
 mod forward;
@@ -14,6 +15,7 @@ mod reverse_regions;
 mod sparse;
 
 pub use batch::batch;
+pub use batch_last::batch_last;
 pub use jacobian::jacobian;
 pub use newton::root_solver;
 pub use sparse::{Sparsity, sparse_jacobian};

@@ -10,9 +10,14 @@ use super::{Function, Result};
 
 /// A function with the same signature and, up to rounding, the same results. It has no `root` left.
 pub fn optimize(function: &Function) -> Result<Function> {
-    let pruned = rebuild::rebuilt(function, |b, op, args| b.emit_many(op.clone(), args))?;
+    let pruned = opened(function)?;
     let split = rebuild::rebuilt(&pruned, split::emit)?;
     let optimized = if has_native_fma() { fma::fused(&split)? } else { split };
     debug_assert_eq!(optimized.verify(), Ok(()));
     Ok(optimized)
+}
+
+/// The same function, with each region simplified for its operands and nothing unused left. Tensors stay whole.
+pub fn opened(function: &Function) -> Result<Function> {
+    rebuild::rebuilt(function, |b, op, args| b.emit_many(op.clone(), args))
 }

@@ -4,7 +4,9 @@
 //! Runge-Kutta steps, jumps, and the shifts in the times of events. [`tangents`] go forwards through each map as it
 //! comes. For the reverse pass the maps are kept on a [`tape`], which is rebuilt from checkpoints when it is long.
 
+mod ensemble;
 mod follower;
+mod group;
 mod maps;
 mod reader;
 mod reverse;
@@ -16,6 +18,7 @@ mod watch;
 
 use std::sync::Arc;
 
+pub use ensemble::{Ensemble, check_cancelled};
 use follower::Follower;
 use maps::Functions;
 use reader::Reader;

@@ -1,0 +1,220 @@
+//! Members of an ensemble that take the same steps, as one larger study that the ordinary run loop advances.
+//!
+//! Its vectors hold what the lanes share, and then what they do not, as `[element, lane]`:
+//!
+//! | vector     | shared                  | by lane        |
+//! |------------|-------------------------|----------------|
+//! | continuous |                         | all            |
+//! | discrete   | the clocks' last ticks  | the rest       |
+//! | parameters | all, as they were given | the swept ones |
+
+use std::sync::Arc;
+
+use super::{Case, Error, Poll, Reader, Study, advance};
+use crate::jit::analysis::Reach;
+use crate::jit::{self, Builder, DType, Function, Type, Value, ad, opt};
+use crate::sim::run::{Routine, Stage, State, Stop, System};
+use crate::sim::solver::{Failure, Method, Ode};
+
+/// A larger state fills vectors by itself, and a group of them would only crowd the cache.
+const MOST_STATES: usize = 512;
+/// A group copies its discrete state at each jump, where one member changes a row of a delay's history in place.
+const MOST_COPIED_EACH_STEP: usize = 256;
+
+/// What a parameter or result of a system's function is.
+#[derive(Clone, Copy)]
+enum Role {
+    Shared,
+    Own,
+    Discrete,
+    Parameters,
+}
+
+const READING: &[Role] = &[Role::Shared, Role::Own, Role::Discrete, Role::Parameters];
+const JUMP: &[Role] = &[Role::Own, Role::Discrete, Role::Shared, Role::Parameters, Role::Shared];
+const STATES: &[Role] = &[Role::Own, Role::Discrete];
+
+fn vector(size: usize) -> Type {
+    Type::new(DType::F64, &[size])
+}
+
+/// Turns a member's functions into the group's. Each vector is cut into a shared part and a part of its own.
+struct Widening<'a> {
+    swept: &'a [usize],
+    clocks: usize,
+    lanes: usize,
+}
+
+impl Widening<'_> {
+    fn part_sizes(&self, role: Role, size: usize) -> [usize; 2] {
+        match role {
+            Role::Shared => [size, 0],
+            Role::Own => [0, size],
+            Role::Discrete => [self.clocks, size - self.clocks],
+            Role::Parameters => [size, self.swept.len()],
+        }
+    }
+
+    /// The parameters with the swept ones put in. Views of the others still lead back to the shared vector.
+    fn spliced(&self, b: &mut Builder, shared: Value, own: Value) -> jit::Result<Value> {
+        let mut sources: Vec<_> = (0..b.size(shared)).map(|at| (shared, at)).collect();
+        self.swept.iter().enumerate().for_each(|(k, &at)| sources[at] = (own, k));
+        let runs = sources.chunk_by(|a, b| (a.0, a.1 + 1) == *b);
+        let runs = runs.map(|run| b.slice(run[0].0, 0, run[0].1, run.len(), 1)).collect::<jit::Result<Vec<_>>>()?;
+        if runs.is_empty() { Ok(shared) } else { b.concat(&runs, 0) }
+    }
+
+    /// The function of one member, from the parts of its parameters to the parts of its results.
+    fn in_parts(&self, function: &Function, params: &[Role], results: &[Role]) -> jit::Result<Function> {
+        let types = params.iter().zip(function.param_types());
+        let parts: Vec<_> =
+            types.clone().flat_map(|(&role, ty)| self.part_sizes(role, ty.size()).map(vector)).collect();
+        opt::opened(&Builder::function(&parts, |b, parts| {
+            let mut args = Vec::new();
+            for ((role, ty), parts) in types.zip(parts.chunks(2)) {
+                let whole = match role {
+                    Role::Parameters => self.spliced(b, parts[0], parts[1])?,
+                    _ => b.concat(parts, 0)?,
+                };
+                args.push(b.reshape(whole, &ty.shape)?);
+            }
+            let mut parts = Vec::new();
+            for (whole, &role) in b.inline(function, &args)?.into_iter().zip(results) {
+                let [shared, own] = self.part_sizes(role, b.size(whole));
+                parts.extend([b.slice(whole, 0, 0, shared, 1)?, b.slice(whole, 0, shared, own, 1)?]);
+            }
+            Ok(parts)
+        })?)
+    }
+
+    fn function(&self, function: &Function, params: &[Role], results: &[Role]) -> jit::Result<Function> {
+        let member = self.in_parts(function, params, results)?;
+        let batched = ad::batch_last(&member, &[false, true].repeat(params.len()), self.lanes)?;
+        let parts = batched.param_types().chunks(2);
+        let joined = |(ty, parts): (&Type, &[Type])| match ty.rank() {
+            0 => ty.clone(),
+            _ => vector(parts[0].size() + parts[1].size()),
+        };
+        let types: Vec<_> = function.param_types().iter().zip(parts.clone()).map(joined).collect();
+        Builder::function(&types, |b, wholes| {
+            let mut args = Vec::new();
+            for (&whole, parts) in wholes.iter().zip(parts) {
+                for (ty, start) in parts.iter().zip([0, parts[0].size()]) {
+                    let run = b.flatten(whole).and_then(|flat| b.slice(flat, 0, start, ty.size(), 1))?;
+                    args.push(b.reshape(run, &ty.shape)?);
+                }
+            }
+            let parts = b.inline(&batched, &args)?;
+            let join = |parts: &[Value]| {
+                let parts = [b.pick(parts[0], 1, 0)?, b.flatten(parts[1])?];
+                b.concat(&parts, 0)
+            };
+            parts.chunks(2).map(join).collect()
+        })
+    }
+
+    fn jump(&self, jump: &Option<Arc<Routine>>) -> jit::Result<Option<Arc<Routine>>> {
+        jump.as_ref().map(|jump| self.function(jump.function(), JUMP, STATES).map(Routine::jump)).transpose()
+    }
+
+    fn clocks_are_shared(&self, system: &System) -> jit::Result<bool> {
+        let Some(clocks) = &system.clocks else { return Ok(true) };
+        let ticks = self.in_parts(clocks.function(), READING, &[Role::Shared])?;
+        Ok(!Reach::Lanes.results(&ticks, &[false, true].repeat(READING.len()))[0])
+    }
+
+    fn system(&self, system: &System) -> jit::Result<System> {
+        let stage = |stage: &Stage| {
+            let (triggers, jump) = (stage.triggers.clone(), self.jump(&stage.jump)?);
+            Ok(Stage { triggers, jump, ..*stage })
+        };
+        let clocks = system.clocks.as_ref().map(|clocks| self.function(clocks.function(), READING, &[Role::Shared]));
+        Ok(System {
+            ode: Arc::new(Ode::new(self.function(system.ode.function(), READING, &[Role::Own])?)?),
+            clocks: clocks.transpose()?.map(Routine::reading),
+            guard_values: None,
+            guards: Vec::new(),
+            settle: self.jump(&system.settle)?,
+            stages: system.stages.iter().map(stage).collect::<jit::Result<_>>()?,
+            stepped: self.jump(&system.stepped)?,
+            ..*system
+        })
+    }
+
+    fn study(&self, study: &Study) -> jit::Result<Study> {
+        let initial = self.function(study.initial.function(), READING, STATES)?;
+        let (unused, parameters) = initial.param_types().split_at(3);
+        let initial = Builder::function(parameters, |b, parameters| {
+            let zeros = unused.iter().map(|ty| b.zeros(ty)).collect::<jit::Result<Vec<_>>>()?;
+            b.inline(&initial, &[&zeros, parameters].concat())
+        })?;
+        let signals = self.function(study.signals.function(), READING, &[Role::Own])?;
+        Study::new(Arc::new(self.system(&study.system)?), &initial, signals, study.inert.clone())
+    }
+}
+
+pub struct Group {
+    study: Study,
+    lanes: usize,
+    swept: usize,
+    clocks: usize,
+}
+
+/// The signals as `[time, channel, lane]`, and the members that failed, whose lanes mean nothing.
+pub type Outcome = (Vec<f64>, Vec<(usize, Error)>);
+
+impl Group {
+    /// Whether the method and its settings give all members the same steps, and solve no equations across them.
+    pub fn suits(study: &Study, case: &Case) -> bool {
+        let explicit = matches!(&*case.method, Method::RungeKutta(tableau) if tableau.is_explicit());
+        let fixed = case.control.dt.is_some() && !(case.control.adaptive && case.method.estimates_error());
+        study.sizes()[0] == 0 || (explicit && fixed)
+    }
+
+    /// None if the members' events may fall at different times, or if a group would be no faster.
+    pub fn new(study: &Study, swept: &[usize], lanes: usize) -> jit::Result<Option<Self>> {
+        let (system, [continuous, discrete, _]) = (&study.system, study.sizes());
+        let widening = Widening { swept, clocks: system.clock_count(), lanes };
+        let large = continuous > MOST_STATES || (system.stepped.is_some() && discrete > MOST_COPIED_EACH_STEP);
+        if large || !system.guards.is_empty() || !widening.clocks_are_shared(system)? {
+            return Ok(None);
+        }
+        Ok(Some(Self { study: widening.study(study)?, lanes, swept: swept.len(), clocks: widening.clocks }))
+    }
+
+    /// Runs at most one member per lane, each given by its swept values. An error does not say whose it is.
+    pub fn run(&self, case: &Case, members: &[&[f64]], poll: Poll<'_>) -> Result<Outcome, Error> {
+        // Spare lanes, and those of members that have failed, repeat a member that is still running.
+        let mut owners: Vec<_> = (0..self.lanes).map(|lane| lane.min(members.len() - 1)).collect();
+        let mut case = case.clone();
+        (0..self.swept).for_each(|k| case.parameters.extend(owners.iter().map(|&owner| members[owner][k])));
+        let (mut run, mut reader) = (self.study.start(&case)?, Reader::new(&self.study, &case.times, poll));
+        let mut failures = Vec::new();
+        while let Some(end) = reader.next_time() {
+            let (time, index) = match advance(&mut run, end, &mut reader) {
+                Err(Stop::Solver(Failure::NonFinite { time, index })) => (time, index),
+                other => {
+                    other?;
+                    reader.check()?;
+                    continue;
+                }
+            };
+            let failed = owners[index % self.lanes];
+            failures.push((failed, Failure::NonFinite { time, index: index / self.lanes }.into()));
+            let Some(healthy) = owners.iter().copied().find(|&owner| owner != failed) else { break };
+            for (lane, owner) in owners.iter_mut().enumerate().filter(|(_, owner)| **owner == failed) {
+                self.copy_lane(&mut run.state, healthy, lane);
+                *owner = healthy;
+            }
+            run.stepper.restart();
+        }
+        Ok((reader.values, failures))
+    }
+
+    fn copy_lane(&self, state: &mut State, from: usize, to: usize) {
+        let shared = state.parameters.len() - self.swept * self.lanes;
+        for own in [&mut state.continuous[..], &mut state.discrete[self.clocks..], &mut state.parameters[shared..]] {
+            own.chunks_mut(self.lanes).for_each(|row| row[to] = row[from]);
+        }
+    }
+}
