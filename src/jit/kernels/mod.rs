@@ -31,6 +31,7 @@ mod solve;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod transpose;
 
 pub use indexing::{gather, scatter};
 pub use kernel::{Entry, Kernel};

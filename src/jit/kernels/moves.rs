@@ -5,26 +5,35 @@ use std::cmp::Reverse;
 use super::axes::{Axis, axes_of, each_turn, merged, repeated, take_inner};
 use super::element::{Number, for_number, for_width, read, write};
 use super::kernel::{Kernel, Operands};
-use super::map::{AddTo, Identity, over_lines};
+use super::map::{AddTo, EveryOther, Identity, over_lines};
 use super::reduce;
 use super::simd::{Vector, for_vector};
 use super::steps::{Place, Steps};
+use super::transpose::transpose;
 use crate::jit::{Binary, DType, Layout, Reduction};
 
 pub fn copy(dtype: DType, out: &Layout, a: &Layout) -> Kernel {
-    fn in_vectors<V: Vector>(axes: Vec<Axis>) -> Kernel {
-        over_lines::<V, Identity>(axes)
-    }
     fn one_by_one<T>(axes: Vec<Axis>) -> Kernel {
         // SAFETY: each turn points at one element of each operand.
         in_strips(axes, |at| unsafe { write::<T>(at.out, read(at.args[0])) })
     }
     let axes = loops(dtype, out, a);
-    match dtype {
-        _ if !suits_vectors(dtype, &axes) => for_width!(dtype, one_by_one(axes)),
-        DType::Bool => runs_of_bytes(axes),
-        DType::F32 => for_vector!(dtype, in_vectors(axes)),
-        _ => for_vector!(DType::F64, in_vectors(axes)),
+    let fast = match dtype {
+        DType::Bool => suits_vectors(dtype, &axes).then(|| runs_of_bytes(axes.clone())),
+        DType::F32 => for_vector!(dtype, copy_in_vectors(dtype, &axes)),
+        _ => for_vector!(DType::F64, copy_in_vectors(dtype, &axes)),
+    };
+    fast.unwrap_or_else(|| for_width!(dtype, one_by_one(axes)))
+}
+
+fn copy_in_vectors<V: Vector>(dtype: DType, axes: &[Axis]) -> Option<Kernel> {
+    let (line, adjacent) = (axes.last()?, dtype.bytes() as isize);
+    if suits_vectors(dtype, axes) {
+        Some(over_lines::<V, Identity>(axes.to_vec()))
+    } else if line.length > 4 && line.steps[..2] == [adjacent, 2 * adjacent] {
+        Some(over_lines::<V, EveryOther>(axes.to_vec()))
+    } else {
+        transpose::<V>(axes)
     }
 }
 

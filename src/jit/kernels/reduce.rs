@@ -3,10 +3,12 @@
 use std::marker::PhantomData;
 
 use super::axes::{Axis, axes_of, each_turn, merged, repeated, take_inner};
+use super::copy;
 use super::element::{Number, for_number, read, write};
 use super::kernel::{Kernel, Operands};
 use super::map::{Pairwise, pairwise};
 use super::simd::{Body, Vector, for_vector};
+use super::steps::{Place, Steps};
 use crate::jit::{Binary, DType, Layout, Reduction};
 
 const CHAINS: usize = 4;
@@ -18,9 +20,24 @@ pub fn reduce(kind: Reduction, axis: usize, dtype: DType, a: &Layout) -> Kernel 
     let adjacent = |axis: &Axis| axis.steps[1] == bytes as isize;
     if dtype.is_float() && (kept.last().is_some_and(adjacent) || (adjacent(&along) && along.length > 4)) {
         for_vector!(dtype, in_vectors(kind, kept, along))
+    } else if dtype.is_float()
+        && kept.last().is_some_and(|line| line.length >= 8 && line.steps[1] == 2 * bytes as isize)
+    {
+        with_axis_first(kind, axis, dtype, a.clone())
     } else {
         for_number!(dtype, one_by_one(kind, kept, along))
     }
+}
+
+/// Pooling reads every other element, which a copy does in vectors.
+fn with_axis_first(kind: Reduction, axis: usize, dtype: DType, mut a: Layout) -> Kernel {
+    a.shape[..=axis].rotate_right(1);
+    a.strides[..=axis].rotate_right(1);
+    let (mut steps, ordered) = (Steps::default(), Layout::row_major(&a.shape));
+    let temporary = steps.temporary(a.size() * dtype.bytes());
+    steps.push(copy(dtype, &ordered, &a), temporary, &[]);
+    steps.push(reduce(kind, 0, dtype, &ordered), Place::OUT, &[temporary]);
+    steps.finish()
 }
 
 fn one_by_one<T: Number>(kind: Reduction, kept: Vec<Axis>, along: Axis) -> Kernel {

@@ -79,7 +79,7 @@ impl<V: Vector, L: Lanewise, const REPEATED: usize> Body<V> for Flat<L, REPEATED
     }
 }
 
-/// Along the last of `axes` every operand must be adjacent, or else repeated and [`Lanewise::REPEATABLE`].
+/// Along the last of `axes` every operand must lie as `L` reads it, or else be repeated and [`Lanewise::REPEATABLE`].
 pub fn over_lines<V: Vector, L: Lanewise>(axes: Vec<Axis>) -> Kernel {
     let repeats = |arg: usize| Some(arg) < L::UNIFORM && axes[0].steps[arg + 1] == 0;
     let entry = match (axes.len(), repeats(0), repeats(1), repeats(2)) {
@@ -216,6 +216,12 @@ macro_rules! lanewise {
 
 lanewise! { at, n;
     Identity[0..1, 1] = arg::<V>(at, 0, n).store_some(at.out, n);
+    EveryOther[0..0] = {
+        // The argument may end with the last element that is kept.
+        let (span, first) = (2 * n - 1, arg::<V>(at, 0, (2 * n - 1).min(V::LANES)));
+        let second = if span > V::LANES { V::load_part(at.args[0].add(V::BYTES), span - V::LANES) } else { first };
+        first.unzipped(second).0.store_some(at.out, n)
+    };
     AddTo[0..1, 1] = (V::load_some(at.out, n) + arg(at, 0, n)).store_some(at.out, n);
     Fma[0..3, 3] = arg::<V>(at, 0, n).mul_add(arg(at, 1, n), arg(at, 2, n)).store_some(at.out, n);
     Power[0..2] = {

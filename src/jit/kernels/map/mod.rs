@@ -3,7 +3,7 @@
 mod lanewise;
 mod plain;
 
-pub use lanewise::{AddTo, Identity, Pairwise, over_lines, pairwise};
+pub use lanewise::{AddTo, EveryOther, Identity, Pairwise, over_lines, pairwise};
 
 use super::axes::{Axis, axes_of, merged};
 use super::simd::for_vector;

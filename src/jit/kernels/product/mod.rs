@@ -13,6 +13,7 @@ mod packing;
 mod pairs;
 mod plain;
 mod plan;
+mod subnormal;
 mod tile;
 
 use super::Kernel;
@@ -42,7 +43,18 @@ pub struct Product {
     pub activation: Option<Unary>,
 }
 
-pub fn product(Product { dtype, a, b, scaled, addend, activation }: Product) -> Kernel {
+impl Factor {
+    fn layout(&self) -> &Layout {
+        let (Self::Memory(layout) | Self::Constant(_, layout)) = self;
+        layout
+    }
+}
+
+pub fn product(product: Product) -> Kernel {
+    if product.dtype == DType::F32 && [&product.a, &product.b].into_iter().any(subnormal::has_subnormal_weights) {
+        return subnormal::in_double_precision(product);
+    }
+    let Product { dtype, a, b, scaled, addend, activation } = product;
     let (a, b) = (Matrix::new(dtype, a, Place::ARGS[0]), Matrix::new(dtype, b, Place::ARGS[1]));
     let addend = addend.unwrap_or_else(|| {
         let layout =

@@ -96,3 +96,17 @@ fn batches_of_tiny_products_match_the_interpreter() {
         check_product(rng, &[batch], sizes);
     });
 }
+
+#[test]
+fn subnormal_weights_still_count() {
+    cases(20, |rng| {
+        let [m, k, n] = [(); 3].map(|()| rng.usize(1..=20));
+        let tiny = (0..k * n).map(|_| f32::from_bits(4 * rng.u32(1..99))).collect();
+        let w = Strided::row_major(&Tensor::new(&[k, n], Data::F32(tiny)));
+        let layout = any_layout(rng, &[m, k], true);
+        let x = Strided::any(rng, DType::F32, layout.clone(), 0.01);
+        let (a, b) = (Factor::Memory(layout), Factor::Constant(w.seen(), w.layout.clone()));
+        let kernel = product(Product { dtype: DType::F32, a, b, scaled: false, addend: None, activation: None });
+        check(&kernel, &Op::MatMul { scaled: false }, &[x, w], 0.0);
+    });
+}

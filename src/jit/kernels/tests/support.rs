@@ -19,12 +19,15 @@ pub fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
     among[rng.usize(..among.len())]
 }
 
-/// A few short axes, of which one may be long enough for several vectors.
+/// A few short axes, of which one or two may be long enough for several vectors.
 pub fn any_shape(rng: &mut Rng, least_rank: usize) -> Shape {
     let mut shape: Shape = (0..rng.usize(least_rank..=4)).map(|_| rng.usize(1..=4)).collect();
     if !shape.is_empty() && rng.u8(..4) > 0 {
         let axis = if rng.bool() { shape.len() - 1 } else { rng.usize(..shape.len()) };
         shape[axis] = rng.usize(1..=70);
+        if shape.len() == 2 && rng.bool() {
+            shape[1 - axis] = rng.usize(1..=36);
+        }
     }
     shape
 }
@@ -46,6 +49,7 @@ pub fn any_layout(rng: &mut Rng, shape: &[usize], repeats: bool) -> Layout {
             2 if repeats => 1,
             3 => -step,
             4 => 2 * step + 1,
+            5 => 2 * step,
             _ => step,
         };
         layout.strides[axis] = stride;
