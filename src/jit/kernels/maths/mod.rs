@@ -68,7 +68,6 @@ functions! {
     Softplus(x) = logarithm::softplus(x);
     Sin(x) = trigonometric::sin(x);
     Cos(x) = trigonometric::cos(x);
-    Tan(x) = trigonometric::tan(x);
     Atan(x) = trigonometric::atan(x);
 }
 

@@ -21,43 +21,27 @@ pub fn cos<V: Vector>(x: V) -> V {
     with_exact_lanes(advanced_sine(x.abs(), 1.0), far(x), [x, x], |x, _| x.cos())
 }
 
-#[inline(always)]
-pub fn tan<V: Vector>(x: V) -> V {
-    let (quadrant, sine, cosine) = reduced(x.abs(), 0.0);
-    let odd = is_odd(quadrant);
-    let near = V::select(odd, cosine.negated(), sine) / V::select(odd, sine, cosine);
-    with_exact_lanes(near ^ x.sign_bit(), far(x), [x, x], |x, _| x.tan())
-}
-
 /// The lanes that need more digits of π.
 #[inline(always)]
 fn far<V: Vector>(x: V) -> u32 {
     V::bits(constant::<V>(1e5, 1.5e3).lt(x.abs()))
 }
 
-/// `sin(x + quadrants·π/2)`.
+/// `sin(x + quadrants·π/2)`, from `x = k·π/2 + r`.
 #[inline(always)]
 fn advanced_sine<V: Vector>(x: V, quadrants: f64) -> V {
-    let (quadrant, sine, cosine) = reduced(x, quadrants);
-    V::select(is_odd(quadrant), cosine, sine) ^ quadrant.shifted_left(8 * size_of::<V::Element>() as u32 - 2).sign_bit()
-}
-
-/// For `x = k·π/2 + r`: a number whose lowest bits are `k + quadrants`, and the sine and cosine of `r`.
-#[inline(always)]
-fn reduced<V: Vector>(x: V, quadrants: f64) -> (V, V, V) {
-    let rounder = V::splat(ROUNDER.of::<V>() + quadrants);
+    let (rounder, one) = (V::splat(ROUNDER.of::<V>() + quadrants), V::splat(1.0));
+    // Its lowest bits are `k + quadrants`.
     let quadrant = x.mul_add(V::splat(FRAC_2_PI), rounder);
     let mut r = x;
     for &part in QUADRANT.of::<V>() {
         r = (quadrant - rounder).mul_add(V::splat(-part), r);
     }
     let square = r * r;
-    (quadrant, polynomial(square, SIN).mul_add(square * r, r), polynomial(square, COS).mul_add(square, V::splat(1.0)))
-}
-
-#[inline(always)]
-fn is_odd<V: Vector>(quadrant: V) -> V::Mask {
-    (quadrant.shifted_left(8 * size_of::<V::Element>() as u32 - 1) | V::splat(1.0)).lt(V::splat(0.0))
+    let (sine, cosine) = (polynomial(square, SIN).mul_add(square * r, r), polynomial(square, COS).mul_add(square, one));
+    let sign = 8 * size_of::<V::Element>() as u32 - 1;
+    let odd = (quadrant.shifted_left(sign) | one).lt(one);
+    V::select(odd, cosine, sine) ^ quadrant.shifted_left(sign - 1).sign_bit()
 }
 
 /// By `atan(x) = π/4 + atan((x - 1) / (x + 1)) = π/2 + atan(-1 / x)`.
