@@ -145,8 +145,10 @@ impl Vector for F64x8 {
     }
 
     methods! {
-        unsafe load_part(from: *const u8, count: usize) -> Self = Self(_mm512_maskz_loadu_pd(!(!0 << count), from.cast()));
-        unsafe store_part(self, to: *mut u8, count: usize) -> () = _mm512_mask_storeu_pd(to.cast(), !(!0 << count), self.0);
+        unsafe load_part(from: *const u8, count: usize) -> Self =
+            Self(_mm512_maskz_loadu_pd(!(!0 << count), from.cast()));
+        unsafe store_part(self, to: *mut u8, count: usize) -> () =
+            _mm512_mask_storeu_pd(to.cast(), !(!0 << count), self.0);
         unsafe load_singles(from: *const u8) -> Self = Self(_mm512_cvtps_pd(_mm256_loadu_ps(from.cast())));
         unsafe store_singles(self, to: *mut u8) -> () = _mm256_storeu_ps(to.cast(), _mm512_cvtpd_ps(self.0));
     }
@@ -183,8 +185,10 @@ impl Vector for F32x16 {
     }
 
     methods! {
-        unsafe load_part(from: *const u8, count: usize) -> Self = Self(_mm512_maskz_loadu_ps(!(!0 << count), from.cast()));
-        unsafe store_part(self, to: *mut u8, count: usize) -> () = _mm512_mask_storeu_ps(to.cast(), !(!0 << count), self.0);
+        unsafe load_part(from: *const u8, count: usize) -> Self =
+            Self(_mm512_maskz_loadu_ps(!(!0 << count), from.cast()));
+        unsafe store_part(self, to: *mut u8, count: usize) -> () =
+            _mm512_mask_storeu_ps(to.cast(), !(!0 << count), self.0);
         unsafe load_singles(from: *const u8) -> Self = Self::load(from);
         unsafe store_singles(self, to: *mut u8) -> () = self.store(to);
     }
@@ -221,8 +225,10 @@ impl Vector for F64x4 {
     }
 
     methods! {
-        unsafe load_part(from: *const u8, count: usize) -> Self = Self(_mm256_maskload_pd(from.cast(), words(2 * count)));
-        unsafe store_part(self, to: *mut u8, count: usize) -> () = _mm256_maskstore_pd(to.cast(), words(2 * count), self.0);
+        unsafe load_part(from: *const u8, count: usize) -> Self =
+            Self(_mm256_maskload_pd(from.cast(), words(2 * count)));
+        unsafe store_part(self, to: *mut u8, count: usize) -> () =
+            _mm256_maskstore_pd(to.cast(), words(2 * count), self.0);
         unsafe load_singles(from: *const u8) -> Self = Self(_mm256_cvtps_pd(_mm_loadu_ps(from.cast())));
         unsafe store_singles(self, to: *mut u8) -> () = _mm_storeu_ps(to.cast(), _mm256_cvtpd_ps(self.0));
     }
