@@ -11,6 +11,8 @@ use crate::jit::{Binary, Combine, Elementwise, Function, Inst, Op, Tensor, Type,
 
 /// Trips after which a loop that still spreads dependence is taken to mix everything.
 const LOOP_ROUNDS: usize = 8;
+/// So is a loop with more levels of loops inside it than this, since their rounds multiply.
+const INNER_LOOPS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Through {
@@ -160,7 +162,7 @@ impl Sets {
         let (initial, captured) = args[2..].split_at(sizes.len());
         let mut decision = self.everything(&args[..2]);
         let mut carried = self.either(initial, initial, decision, sizes);
-        for _ in 0..LOOP_ROUNDS {
+        for _ in 0..if loop_depth(body) <= INNER_LOOPS { LOOP_ROUNDS } else { 0 } {
             let before: Vec<_> = carried.iter().map(|ids| Known::Sets(Rc::new(ids.clone()))).collect();
             let after = self.run(body, [&[Known::Independent], &before[..], captured].concat());
             decision = self.union([decision, after[0].at(0)]);
@@ -249,4 +251,10 @@ impl Sets {
         let (decision, columns) = (self.everything(&args[..1]), self.columns(&args[1], width));
         ids.iter().enumerate().map(|(at, &id)| self.union([id, columns[at % width], decision])).collect()
     }
+}
+
+fn loop_depth(function: &Function) -> usize {
+    let depth =
+        |op: &Op| usize::from(matches!(op, Op::Loop { .. })) + op.bodies().iter().map(loop_depth).max().unwrap_or(0);
+    function.insts().iter().map(|inst| depth(&inst.op)).max().unwrap_or(0)
 }

@@ -31,15 +31,17 @@ pub fn live_values(function: &Function, results: &[bool]) -> Vec<bool> {
 /// One flag per parameter of a loop's body: whether the wanted results need it on any trip.
 pub fn live_carried(body: &Function, wanted: &[bool]) -> Vec<bool> {
     let mut results = [&[true], wanted].concat();
-    loop {
-        let mut params = live_values(body, &results);
-        params.truncate(body.param_types().len());
-        params.iter_mut().zip(&results).for_each(|(param, &result)| *param |= result);
-        if params[..results.len()] == results {
-            return params;
+    body.remembered(("live", wanted.to_vec()), || {
+        loop {
+            let mut params = live_values(body, &results);
+            params.truncate(body.param_types().len());
+            params.iter_mut().zip(&results).for_each(|(param, &result)| *param |= result);
+            if params[..results.len()] == results {
+                return params;
+            }
+            results = params[..results.len()].to_vec();
         }
-        results = params[..results.len()].to_vec();
-    }
+    })
 }
 
 pub fn used_params(function: &Function) -> Vec<bool> {

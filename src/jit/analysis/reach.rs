@@ -58,13 +58,15 @@ impl Reach {
     pub fn in_loop(self, body: &Function, operands: &[bool]) -> Vec<bool> {
         let mut params = operands[1..].to_vec();
         params[0] |= operands[0];
-        loop {
-            let before = params.clone();
-            params.iter_mut().zip(self.results(body, &before)).for_each(|(param, next)| *param |= next);
-            if params == before {
-                return params;
+        body.remembered((if self == Self::Lanes { "lanes" } else { "derivative" }, params.clone()), || {
+            loop {
+                let before = params.clone();
+                params.iter_mut().zip(self.results(body, &before)).for_each(|(param, next)| *param |= next);
+                if params == before {
+                    return params;
+                }
             }
-        }
+        })
     }
 
     fn inst(self, inst: &Inst, args: &[bool]) -> Vec<bool> {

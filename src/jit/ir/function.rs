@@ -1,7 +1,7 @@
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{Op, Type};
@@ -27,7 +27,18 @@ pub struct Inst {
 
 /// A closed, immutable function, cheap to clone. Its first values are its parameters.
 #[derive(Debug, Clone)]
-pub struct Function(Arc<(u64, Parts)>);
+pub struct Function(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    parts: Parts,
+    /// Kept, because hash-consing a region would otherwise walk its body at each level of nesting.
+    hash: u64,
+    answers: Mutex<FxHashMap<Question, Vec<bool>>>,
+}
+
+/// The name of an analysis, and the flags that it starts from.
+type Question = (&'static str, Vec<bool>);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Parts {
@@ -41,12 +52,17 @@ impl Function {
     /// Trusts its input; [`Function::verify`] checks it.
     pub(in crate::jit) fn from_parts(types: Vec<Type>, params: usize, insts: Vec<Inst>, results: Vec<Value>) -> Self {
         let parts = Parts { types, params, insts, results };
-        // Hashed once, because hash-consing a region would otherwise walk its body at each level of nesting.
-        Self(Arc::new((FxBuildHasher.hash_one(&parts), parts)))
+        Self(Arc::new(Shared { hash: FxBuildHasher.hash_one(&parts), parts, answers: Mutex::default() }))
     }
 
     fn parts(&self) -> &Parts {
-        &self.0.1
+        &self.0.parts
+    }
+
+    /// Answers each question once. Fixed points of loops in loops would otherwise take exponential time.
+    pub(in crate::jit) fn remembered(&self, question: Question, answer: impl FnOnce() -> Vec<bool>) -> Vec<bool> {
+        let mut answers = self.0.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        answers.entry(question).or_insert_with(answer).clone()
     }
 
     /// The type of each value.
@@ -100,7 +116,7 @@ impl Function {
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+        Arc::ptr_eq(&self.0, &other.0) || (self.0.hash == other.0.hash && self.parts() == other.parts())
     }
 }
 
@@ -108,6 +124,6 @@ impl Eq for Function {}
 
 impl Hash for Function {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.0.hash(state);
+        self.0.hash.hash(state);
     }
 }

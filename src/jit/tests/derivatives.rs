@@ -164,3 +164,21 @@ fn the_unselected_side_cannot_poison_any_derivative() {
         assert_eq!(run(Ok(function.clone()), &args[..1])[of + 1].floats(), [0.0], "order {order}");
     }
 }
+
+/// Loops of one trip, each of which swaps its two values: their fixed points take several rounds.
+fn nested_loops(b: &mut Builder, x: Value, depth: usize) -> Result<Value> {
+    if depth == 0 {
+        return b.unary(Unary::Sin, x);
+    }
+    let (trips, zero) = (b.int(1), b.float(0.0));
+    let swapped =
+        b.repeat(trips, &[zero, x], |b, _, pair| nested_loops(b, pair[1], depth - 1).map(|y| vec![y, pair[0]]))?;
+    Ok(swapped[0])
+}
+
+#[test]
+fn forty_loops_in_one_another_are_analysed_without_exponential_work() {
+    let function = Builder::function(&[f64s(&[])], |b, x| Ok(vec![nested_loops(b, x[0], 40)?])).unwrap();
+    assert_eq!(ad::Sparsity::of(&function, 0, 0).row_indices, [0]);
+    check_both_modes(&function, &[scalar(0.4)], 0);
+}
