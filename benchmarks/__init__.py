@@ -1,0 +1,1 @@
+"""The benchmark. Run it with `python scripts/dev.py bench`."""
