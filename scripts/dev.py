@@ -1,0 +1,66 @@
+"""Sets up `.venv`, builds fastsim into it, and runs one task. It needs only Python and Rust.
+
+example   run the closed-loop example
+test      run all tests
+lint      run rustfmt, clippy, ruff and mypy
+bench     run the benchmark; further arguments go to it
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+# The Rust tests share the release build of the dependencies, but build this crate quickly and with its checks on.
+CHECKED = [f"--config=profile.release.package.fastsim.{option}" for option in ("opt-level=1", "debug-assertions=true")]
+
+
+def run(*command: str | Path) -> None:
+    print("+", *command, flush=True)
+    if status := subprocess.run(command, cwd=ROOT, env={**os.environ, "PYO3_PYTHON": str(PYTHON)}).returncode:
+        sys.exit(status)
+
+
+def install(extra: str | None = None) -> None:
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True)
+    print("Building fastsim. The first build takes several minutes.", flush=True)
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]" if extra else ".")
+
+
+def example() -> None:
+    install()
+    run(PYTHON, "examples/swing_up.py")
+
+
+def test() -> None:
+    install("test")
+    run("cargo", "test", "--quiet", "--release", "--lib", *CHECKED)
+    run(PYTHON, "-m", "pytest", "--quiet")
+
+
+def lint() -> None:
+    if not (PYTHON.exists() and subprocess.run([PYTHON, "-c", "import fastsim, mypy, ruff"]).returncode == 0):
+        install("test")
+    run("cargo", "fmt", "--check")
+    run("cargo", "clippy", "--quiet", "--all-targets", "--features=python", "--", "--deny=warnings")
+    run(PYTHON, "-m", "ruff", "format", "--check")
+    run(PYTHON, "-m", "ruff", "check")
+    run(PYTHON, "-m", "mypy")
+    run(PYTHON, "-m", "mypy.stubtest", "fastsim._native")
+
+
+def bench() -> None:
+    install("bench")
+    run(PYTHON, "-m", "benchmarks", *sys.argv[2:])
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (example, test, lint, bench)}
+    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+        sys.exit(__doc__)
+    tasks[sys.argv[1]]()
