@@ -225,7 +225,8 @@ impl Builder {
     /// The view that takes the rows at constant, evenly spaced indices.
     fn constant_rows(&self, data: Value, indices: Value) -> Option<Layout> {
         let shape = &self.ty(data).shape;
-        let indices = self.constant_value(indices)?.ints();
+        // A broadcast may stand for far more indices than are worth writing out.
+        let indices = self.constant_value(Some(indices).filter(|&indices| self.size(indices) <= 1 << 20)?)?.ints();
         let step = indices.get(1).map_or(0, |second| second.wrapping_sub(indices[0]));
         let inside = indices.iter().all(|index| (0..shape[0] as i64).contains(index));
         (inside && indices.windows(2).all(|pair| pair[1] - pair[0] == step)).then(|| {
