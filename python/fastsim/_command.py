@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._onnx.inspection import inspect
@@ -38,11 +38,12 @@ def _parser() -> argparse.ArgumentParser:
     about = "Show an ONNX model's ports, size and speed, or everything that keeps it from loading."
     command = commands.add_parser("inspect", help=about, description=about)
     command.add_argument("model", metavar="MODEL.onnx")
-    for flag, kind, form, meaning in [
+    repeatable: list[tuple[str, Callable[[str], object], str, str]] = [
         ("--shape", _shape, "NAME=1,4", "the shape of an input"),
         ("--constant", _constant, "NAME=VALUE", "a fixed value of an input"),
         ("--output", str, "NAME", "a tensor to keep as an output"),
-    ]:
+    ]
+    for flag, kind, form, meaning in repeatable:
         command.add_argument(flag, type=kind, action="append", metavar=form, help=f"{meaning}; may be repeated")
     command.add_argument("--precision", choices=["float64", "model"], default="float64")
     return parser

@@ -51,7 +51,8 @@ use refuse;
 /// Refuses with the message unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
-        if !$condition {
+        if $condition {
+        } else {
             $crate::onnx::refuse!($($message)+);
         }
     };

@@ -104,7 +104,12 @@ impl Node<'_, '_> {
 
     /// An input that must be known at import.
     pub fn known(&self, slot: usize) -> Result<Tensor> {
-        match self.constant_value(self.input(slot)?) {
+        let value = self.input(slot)?;
+        if let Some(Inst { op: Op::View(_), args, .. }) = self.definition(value).filter(|_| self.is_constant(value)) {
+            let most = self.size(args[0]).max(1 << 24);
+            super::limits::check(self.size(value), most, "elements in a broadcast that is read at import")?;
+        }
+        match self.constant_value(value) {
             Some(tensor) => Ok(tensor),
             None => refuse!(
                 "input {} must be known when the model is loaded, but it is computed at run time; \

@@ -57,6 +57,8 @@ pub struct Importer<'m> {
     pub bytes_computed: usize,
     /// What is left to spend on running loops' counters at import, in instructions.
     pub forecast_work: usize,
+    /// How many loops in a row could neither be kept nor unrolled.
+    pub unrolled_in_vain: usize,
 }
 
 impl<'m> Importer<'m> {
@@ -80,6 +82,7 @@ impl<'m> Importer<'m> {
             nodes_lowered: 0,
             bytes_computed: 0,
             forecast_work: 1 << 27,
+            unrolled_in_vain: 0,
         }
     }
 

@@ -6,12 +6,12 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.onnx_text import model, perceptron
 
 import fastsim
 from fastsim import Connection, ModelError, Simulation, SimulationError
 from fastsim.blocks import ODE, Constant, ONNXFunction, Scope, Source
 from fastsim.solvers import RK4, RKDP54
+from support.onnx_text import model, perceptron
 
 # The names "x" and "y" are also those of a block's own states.
 SUMMING = "g (float[T] x, float[1] u) => (float[1] twice, float[T] y) { y = Add(x, u) twice = Add(y, y) }"

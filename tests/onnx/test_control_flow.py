@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.onnx_text import assert_jacobian, assert_like_onnxruntime, assert_same, ir, model, weights
 
 from fastsim import ModelError, SimulationError
 from fastsim.blocks import ONNXFunction
+from support.onnx_text import assert_jacobian, assert_like_onnxruntime, assert_same, ir, model, weights
 
 X = np.array([0.5, -0.25])
 
@@ -48,12 +48,23 @@ def test_nested_branches_see_outer_names_and_their_own_initializers():
 
 def test_branches_of_different_shapes_name_the_node_unless_that_output_is_unused():
     text = """g (float[2] x, bool p) => (float[A] y, float[2] z) {
-        ["choose"] y, z = If(p) <then_branch = a () => (float[4] t, float[2] u) { t = Concat <axis = 0> (x, x) u = Neg(x) },
-                                 else_branch = b () => (float[2] e, float[2] f) { e = Neg(x) f = Abs(x) }>
+        ["choose"] y, z = If(p) <
+            then_branch = a () => (float[4] t, float[2] u) { t = Concat <axis = 0> (x, x) u = Neg(x) },
+            else_branch = b () => (float[2] e, float[2] f) { e = Neg(x) f = Abs(x) }>
     }"""
     with pytest.raises(ModelError, match=r'If node "choose".*different shapes.*\[4\].*\[2\]'):
         ONNXFunction(model(text))
     assert_allclose(ONNXFunction(model(text), outputs=["z"])(X, False), abs(X))
+
+
+def test_a_run_time_branch_that_cannot_load_suggests_fixing_the_condition():
+    text = """g (float[2] x, bool p) => (float[2] y) {
+        ["choose"] y = If(p) <then_branch = a () => (float[2] t) { t = Neg(x) },
+                              else_branch = b () => (float[2] e) { e = local.Unknown(x) }>
+    }"""
+    with pytest.raises(ModelError, match=r'(?s)Unknown.*"choose".*constants='):
+        ONNXFunction(model(text))
+    assert_allclose(ONNXFunction(model(text), constants={"p": True})(X), -X)
 
 
 @pytest.mark.parametrize("trips", ['""', "n", "three", "many", "endless"])
@@ -111,7 +122,8 @@ def test_a_carried_counter_is_a_constant_trip_count(bound, is_unrolled):
 def growing(trips, **initializers):
     text = f"""g (float[2] x, int64 n) => (float[K] y) {{
         ["grow"] y = Loop({trips}, yes, x) <body = b (int64 i, bool c, float[K] v) => (bool more, float[K] next) {{
-            more = Identity(c)  end = Unsqueeze(i, first)  head = Slice(x, first, end)  next = Concat <axis = 0> (v, head)
+            more = Identity(c)  end = Unsqueeze(i, first)  head = Slice(x, first, end)
+            next = Concat <axis = 0> (v, head)
         }}>
     }}"""
     return model(text, yes=True, first=[0], **initializers)

@@ -1,13 +1,13 @@
 """Meanings that importers have got wrong, and habits of exporters."""
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.onnx_text import assert_like_onnxruntime, assert_same, model, weights
 
+import onnx
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
+from support.onnx_text import assert_like_onnxruntime, assert_same, model, weights
 
 X = np.array([0.5, -0.25])
 SOFTMAX = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }"
@@ -86,14 +86,19 @@ def test_a_dense_layer_as_matlab_writes_it():
 
 def test_local_functions_with_references_defaults_overloads_and_domains():
     text = """g (float[2] x) => (float[2] a, float[2] b, float[2] c, float[2] d, float[2] e) {
-        a = local.F <slope = 0.5> (x)  b = local.F(x)  c = other.F(x)  d = local.F:twice <k = 0.25> (x)  e = local.Cap(x)
+        a = local.F <slope = 0.5> (x)  b = local.F(x)  c = other.F(x)
+        d = local.F:twice <k = 0.25> (x)  e = local.Cap(x)
     }
-    <domain: "local", opset_import: ["" : 18]> F <slope: float = 2.0> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }
+    <domain: "local", opset_import: ["" : 18]> F <slope: float = 2.0> (x) => (y) {
+        y = LeakyRelu <alpha: float = @slope> (x)
+    }
     <domain: "other", opset_import: ["" : 18]> F (x) => (y) { y = Neg(x) }
     <domain: "local", overload: "twice", opset_import: ["" : 18, "local" : 1]> F <k> (x) => (y) {
         a = local.F <slope: float = @k> (x)  c = Constant <value_float: float = @k> ()  y = Add(a, c)
     }
-    <domain: "local", opset_import: ["" : 18]> Cap (x, low) => (y) { zero = Constant <value_float = 0.0> ()  y = Clip(x, low, zero) }"""
+    <domain: "local", opset_import: ["" : 18]> Cap (x, low) => (y) {
+        zero = Constant <value_float = 0.0> ()  y = Clip(x, low, zero)
+    }"""
     got = ONNXFunction(model(text, imports='"local" : 1, "other" : 1'))(X)
     assert_array_equal(got, [[0.5, -0.125], [0.5, -0.5], -X, [0.75, 0.1875], [0, -0.25]])
 

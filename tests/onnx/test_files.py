@@ -5,14 +5,14 @@ import os
 import pickle
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx import TensorProto, helper, numpy_helper
-from support.onnx_text import model, perceptron
 
+import onnx
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
+from onnx import TensorProto, helper, numpy_helper
+from support.onnx_text import model, perceptron
 
 X = np.array([0.3, -0.2, 0.9])
 WHOLE = perceptron()[0].SerializeToString()

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.onnx_text import assert_like_onnxruntime, assert_same, model, perceptron, reference, weights
 
 import fastsim
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
+from support.onnx_text import assert_like_onnxruntime, assert_same, model, perceptron, reference, weights
 
 X = np.array([0.3, -0.2, 0.9])
 TWO_BY_TWO = "g (float[N, 2] a, float[N, 1] k) => (float[N, 2] p, float[N, 2] s) { p = Mul(a, k) s = Sin(a) }"

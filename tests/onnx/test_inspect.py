@@ -4,11 +4,11 @@ import re
 import subprocess
 import sys
 
-import onnx
 import pytest
-from support.onnx_text import model, perceptron
 
+import onnx
 from fastsim._command import main
+from support.onnx_text import model, perceptron
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import warnings
 
 import numpy as np
 import pytest
-from onnx import helper
-from support.onnx_text import model, perceptron, weights
 
 from fastsim import ModelError, SimulationError
 from fastsim.blocks import ONNXFunction
+from onnx import helper
+from support.onnx_text import model, perceptron, weights
 
 
 def field(number, payload):
@@ -76,6 +76,16 @@ def test_nesting_up_to_the_limits_and_past_them():
         ONNXFunction(b"\x08\x0a" + field(7, graph))
 
 
+def test_nested_loops_round_an_unknown_operator_are_not_tried_in_every_combination():
+    inner = "y0 = local.Unknown(v)"
+    for level in range(25):
+        body = f"b (int64 i, bool c, float[1] v) => (bool c, float[1] y{level}) {{ {inner} }}"
+        inner = f'y{level + 1} = Loop(three, "", x) <body = {body}>'
+    with pytest.raises(ModelError, match="Unknown") as error:
+        ONNXFunction(model(f"g (float[1] x) => (float[1] y25) {{ {inner} }}", three=3))
+    assert "limit" not in str(error.value)
+
+
 def test_recursive_functions():
     file = functions(3, 1)
     last = file.functions[2].node[0]
@@ -95,11 +105,13 @@ def subjects():
         none = SequenceEmpty()
         v, list, rows = Loop(n, yes, x, none) <body = b (int64 i, bool c, float[2] u, seq(float[2]) old)
             => (bool c, float[2] next, seq(float[2]) new, float[2] next) {
-            next = If(c) <then_branch = t () => (float[2] p) { p = local.F <k = 0.5> (u) }, else_branch = e () => (float[2] x) {}>
+            next = If(c) <then_branch = t () => (float[2] p) { p = local.F <k = 0.5> (u) },
+                          else_branch = e () => (float[2] x) {}>
             new = SequenceInsert(old, next)
         }>
         t = ConcatFromSequence <axis = 0> (list)  y = ReduceMean(t, first)  s = Slice(rows, first, last)
-        w, z = Scan(v, s) <num_scan_inputs = 1, body = b (float[2] a, float[2] r) => (float[2] o, float[2] o) { o = Add(a, r) }>
+        w, z = Scan(v, s) <num_scan_inputs = 1,
+            body = b (float[2] a, float[2] r) => (float[2] o, float[2] o) { o = Add(a, r) }>
     }
     <domain: "local", opset_import: ["" : 18]> F <k> (a) => (b) { b = LeakyRelu <alpha: float = @k> (a) }"""
     windows = """g (float[1, 1, 4, 4] x) => (float[] y) {

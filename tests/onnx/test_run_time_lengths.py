@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.onnx_text import assert_jacobian, assert_like_onnxruntime, assert_same, model, reference, weights
 
 from fastsim import ModelError, SimulationError
 from fastsim.blocks import ONNXFunction
+from support.onnx_text import assert_jacobian, assert_like_onnxruntime, assert_same, model, reference, weights
 
 X = np.array([0.5, 1.25])
 NUMBERS = {"yes": True, "zero": 0, "one": 1, "minus": -1, "a0": [0], "a1": [1], "a2": [2], "back": [-1], "far": [99]}
@@ -123,7 +123,8 @@ def test_a_sequence_of_known_length_has_ports_and_no_bound():
 
 def test_elements_may_differ_in_shape_where_positions_are_known():
     nodes = """parts = SplitToSequence(x, sizes)  more = SequenceInsert(parts, x, zero)  less = SequenceErase(more, one)
-        y = SequenceMap(less) <body = m (float[] e) => (float[] o) { o = Neg(e) }>  z = ConcatFromSequence <axis = 0> (y)"""
+        y = SequenceMap(less) <body = m (float[] e) => (float[] o) { o = Neg(e) }>
+        z = ConcatFromSequence <axis = 0> (y)"""
     for sizes in [[1, 4], 2]:
         file = graph(nodes, result="seq(float[]) y, float[] z", inputs="float[5] x", sizes=sizes)
         assert_like_onnxruntime(file, {"x": weights(5)})

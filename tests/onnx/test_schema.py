@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-import onnx
 from google.protobuf.descriptor import FieldDescriptor
+
+import onnx
 
 SCHEMA = Path(__file__).parents[2] / "src" / "onnx" / "schema.proto"
 TOKEN = re.compile(r"message (\w+) \{|(optional|repeated) (\w+) (\w+) = (\d+)|(\})")

@@ -3,15 +3,15 @@
 import os
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx import helper
-from support.onnx_text import assert_same, model, perceptron, reference, weights
 
 import fastsim
+import onnx
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
+from onnx import helper
+from support.onnx_text import assert_same, model, perceptron, reference, weights
 
 X = np.array([0.3, -0.2, 0.9])
 EVERYWHERE = """g (float[3] x, bool p) => (float[3] y) {
@@ -20,7 +20,9 @@ EVERYWHERE = """g (float[3] x, bool p) => (float[3] y) {
     y = If(p) <then_branch = t () => (float[3] u) <float[3] w = {4, 5, 6}> { u = Mul(f, w) },
                else_branch = e () => (float[3] v) <float[3] w = {7, 8, 9}> { v = Add(f, w) }>
 }
-<domain: "local", opset_import: ["" : 18]> F (a) => (b) { shift = Constant <value_floats = [1.0, 1.0, 1.0]> ()  b = Sub(a, shift) }"""
+<domain: "local", opset_import: ["" : 18]> F (a) => (b) {
+    shift = Constant <value_floats = [1.0, 1.0, 1.0]> ()  b = Sub(a, shift)
+}"""
 
 
 def nudge(net):
@@ -32,7 +34,9 @@ def test_true_selects_the_layers_and_nothing_else():
     text = """g (float[1, 3] x) => (float[1, 3] y) {
         centred = Sub(x, mean)  t = Transpose(w)  p = MatMul(centred, t)  h = Add(b, p)  shifted = Add(h, offset)
         m, last = Loop(two, "", r, start) <body = body (int64 i, bool c, float[3, 3] k, float[1, 3] v)
-            => (bool c, float[3, 3] same, float[1, 3] next) { same = Identity(k)  q = MatMul(v, k)  next = Add(q, shifted) }>
+            => (bool c, float[3, 3] same, float[1, 3] next) {
+            same = Identity(k)  q = MatMul(v, k)  next = Add(q, shifted)
+        }>
         y = Gemm(last, v2, b2)  unused = MatMul(x, spare)
     }"""
     stored = {name: weights(3, 3) for name in ["w", "r", "v2", "spare"]} | {"start": weights(1, 3), "two": 2}

@@ -1,12 +1,12 @@
 """Small ONNX models written as text, and onnxruntime's answers for them."""
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.testing import assert_allclose
-from onnx import numpy_helper
 
+import onnx
 from fastsim.blocks import ONNXFunction
+from onnx import numpy_helper
 
 
 def model(text, opset=18, imports='"local" : 1', **initializers):

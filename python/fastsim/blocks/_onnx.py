@@ -21,7 +21,7 @@ from .._onnx.inputs import Array, check_names, listed
 from .._onnx.loading import load, mapping_of
 from .._onnx.options import Options, whole_number
 from .._onnx.tracing import flat_values
-from .._trace import Parameter, current_trace, is_traced, plain
+from .._trace import Parameter, Trace, Tracer, current_trace, is_traced, plain
 
 # A key is held in a float64.
 _KEYS = 2**53
@@ -208,28 +208,33 @@ class ONNXFunction(_native.FastCall, Block):
         return args if trace is None else [trace.lift(arg) for arg in args]
 
     def _evaluate(self, args: Sequence[Any], wrt: int | None) -> Any:
-        network, trace = self._network, current_trace()
-        receivers = network.receivers(len(args))
-        if trace is not None and (self._weights or network.is_random or is_traced(*args)):
-            if network.is_random:
-                raise TraceError(
-                    "a network with random operators draws once per direct call or tick; it cannot be traced"
-                )
-            values = flat_values(trace, args, [each.dtype for each in receivers])
-            function = network.function(tuple(trace.builder.type_of(value)[1][0] for value in values), wrt)
-            extras = [*self._weights.values(), *[np.zeros(2, np.int64)] * network.lowering.has_key]
-            values += [trace.lift(extra).value for extra in extras]
-            results = tuple(map(trace.wrap, trace.builder.inline(function, values)))
+        trace = current_trace()
+        if trace is not None and (self._weights or self._network.is_random or is_traced(*args)):
+            results: tuple[Any, ...] = self._on_tracers(trace, args, wrt)
         else:
-            arrays = [each.convert(arg) for each, arg in zip(receivers, plain(args), strict=True)]
-            program = network.program(tuple(array.size for array in arrays), wrt)
-            # A Jacobian belongs to the latest draw.
-            extras = self._extras(network.lowering.has_key, fresh=wrt is None)
-            results = program(*arrays, *extras)
-            # The shortcut could not tell that it is inside a trace, where weights must stay Parameters.
-            if not extras and wrt in (None, 0):
-                (self._bind_call if wrt is None else self._bind_jacobian)(program, [])
+            results = self._on_numbers(plain(args), wrt)
         return results[0] if len(results) == 1 else results
+
+    def _on_tracers(self, trace: Trace, args: Sequence[Any], wrt: int | None) -> tuple[Tracer, ...]:
+        network = self._network
+        if network.is_random:
+            raise TraceError("a network with random operators draws once per direct call or tick; it cannot be traced")
+        values = flat_values(trace, args, [each.dtype for each in network.receivers(len(args))])
+        function = network.function(tuple(trace.builder.type_of(value)[1][0] for value in values), wrt)
+        extras = [*self._weights.values(), *[np.zeros(2, np.int64)] * network.lowering.has_key]
+        values += [trace.lift(extra).value for extra in extras]
+        return tuple(map(trace.wrap, trace.builder.inline(function, values)))
+
+    def _on_numbers(self, args: Sequence[Any], wrt: int | None) -> tuple[Array, ...]:
+        network = self._network
+        arrays = [each.convert(arg) for each, arg in zip(network.receivers(len(args)), args, strict=True)]
+        program = network.program(tuple(array.size for array in arrays), wrt)
+        # A Jacobian belongs to the latest draw.
+        extras = self._extras(network.lowering.has_key, fresh=wrt is None)
+        # The shortcut could not tell that it is inside a trace, where weights must stay Parameters.
+        if not extras and wrt in (None, 0):
+            (self._bind_call if wrt is None else self._bind_jacobian)(program, [])
+        return program(*arrays, *extras)
 
     # As a block
 
@@ -307,6 +312,6 @@ class ONNXFunction(_native.FastCall, Block):
         ]
         by_name = {output.name: trace.wrap(value) for output, value in zip(outputs, flat, strict=True)}
         shown = [by_name[output.name] for output in network.static_outputs if output.size]
-        updates = {held[name]: by_name[fed_by] for name, fed_by in self._feedback.items()}
+        updates: Updates = {held[name]: by_name[fed_by] for name, fed_by in self._feedback.items()}
         updates["y"] = np.concatenate(shown) if shown else 0.0
         return updates | ({"draws": s.draws + 1} if network.is_random else {})

@@ -1,7 +1,8 @@
 //! A branch whose two sides give items.
 
+use super::already_reported;
 use super::mold::{self, Mold};
-use crate::jit::{Region, Result, Value};
+use crate::jit::{Error, Region, Result, Value};
 use crate::onnx::item::Item;
 use crate::onnx::node::Node;
 use crate::onnx::{ensure, refuse};
@@ -32,7 +33,14 @@ pub fn branch<'a, 'm>(
     };
     // Both are lowered before either is refused, so that the obstacles of both are found.
     let (yes, no): (Result<_>, Result<_>) = (lower(true), lower(false));
-    let (yes, no) = (yes?, no?);
+    let (yes, no) = match (yes, no) {
+        (Ok(_), Err(error)) | (Err(error), Ok(_)) if error == already_reported() => refuse!(
+            "its condition is known only at run time, so both branches must load; if you need only the other, \
+             fix the inputs that the condition depends on with `constants=`"
+        ),
+        (Err(limit @ Error::Limit(_)), _) | (_, Err(limit @ Error::Limit(_))) => return Err(limit),
+        (yes, no) => (yes?, no?),
+    };
     let molds = common_molds(&yes, &no)?;
     let regions = [yes.poured(n, &molds)?, no.poured(n, &molds)?];
     let results = n.if_regions(condition, &regions[0], &regions[1])?;

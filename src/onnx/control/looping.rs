@@ -82,8 +82,16 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
     }
 
     fn unroll_by_need(&self, n: &mut Node<'a, 'm>, reasons: Vec<String>) -> Result<Outcome> {
-        match self.unroll(n)? {
-            Unrolled::Done(outcome) => Ok(outcome),
+        // Nested loops round a node that is refused either way would double the work at each level.
+        const MOST_IN_VAIN: usize = 64;
+        let unrolled =
+            if n.importer.unrolled_in_vain < MOST_IN_VAIN { self.unroll(n) } else { Ok(Unrolled::Unbounded) };
+        n.importer.unrolled_in_vain += 1;
+        match unrolled? {
+            Unrolled::Done(outcome) => {
+                n.importer.unrolled_in_vain = 0;
+                Ok(outcome)
+            }
             Unrolled::Unbounded => {
                 n.importer.obstacles.extend(reasons);
                 Err(already_reported())
