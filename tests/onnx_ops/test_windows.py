@@ -42,6 +42,16 @@ def any_pool(op, dilated=True, **others):
 @each(
     [
         *[any_convolution(op) for op in ("Conv", "ConvTranspose") for _ in range(25)],
+        *[
+            case("Conv", draw(batch, 4, *space), Known(draw(8, 4 // groups, *kernel)), bias, group=groups, **attributes)
+            for batch, groups, bias in [(1, 1, draw(8)), (2, 1, None), (1, 4, None), (2, 4, draw(8))]
+            for space, kernel, attributes in [
+                ((6, 9), (3, 2), {"pads": [1, 0, 2, 1]}),
+                ((8, 17), (3, 3), {"strides": [2, 2]}),
+                ((4, 5, 6), (2, 3, 2), {"dilations": [1, 1, 2]}),
+                ((7, 9), (3, 1), {"dilations": [2, 1]}),
+            ]
+        ],
         case("Conv", draw(1, 20, 1, 1), Known(draw(30, 20, 1, 1)), Known(draw(30)), opset=9),
         *[case("ConvTranspose", draw(1, 2, 4), draw(2, 1, 3), strides=[2], output_shape=[n]) for n in (6, 7, 10)],
         case("FusedConv", draw(1, 2, 4, 4), draw(3, 2, 2, 2), draw(3), domain=MICROSOFT, activation="Tanh"),

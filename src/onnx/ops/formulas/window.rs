@@ -79,6 +79,12 @@ fn patch_layout(padded: &[usize], slides: &[Slide], counts: &[usize]) -> Layout 
 
 /// Every window of `x`, as `[batch, channels, taps..., windows...]`.
 pub fn patches(b: &mut Builder, x: Value, slides: &[Slide], fill: f64) -> Result<Value> {
+    let (padded, layout) = windows(b, x, slides, fill)?;
+    b.view(padded, layout)
+}
+
+/// `x` with its pads, and the layout of [`patches`] over that.
+pub fn windows(b: &mut Builder, x: Value, slides: &[Slide], fill: f64) -> Result<(Value, Layout)> {
     let shape = b.shape(x);
     let counts = slides.iter().zip(&shape[2..]).map(|(slide, &length)| slide.count(length as i64));
     let counts = counts.collect::<Result<Shape>>()?;
@@ -90,7 +96,9 @@ pub fn patches(b: &mut Builder, x: Value, slides: &[Slide], fill: f64) -> Result
     let pads: Vec<_> = [(0, 0); 2].into_iter().chain(pads).collect();
     let fill = b.number(x, fill);
     let padded = pad(b, x, &pads, fill)?;
-    b.view(padded, patch_layout(&b.shape(padded), slides, &counts))
+    let layout = patch_layout(&b.shape(padded), slides, &counts);
+    b.check_size(&Type::new(b.dtype(x), &layout.shape))?;
+    Ok((padded, layout))
 }
 
 /// The transpose of [`patches`]: adds windows up where they overlap, on top of a bias for each channel.
@@ -117,10 +125,32 @@ pub fn pool(b: &mut Builder, kind: Reduction, mut x: Value, slides: &[Slide]) ->
     for axis in 0..slides.len() {
         let mut alone = vec![Slide::POINT; slides.len()];
         alone[axis] = slides[axis];
-        let windows = patches(b, x, &alone, kind.identity())?;
-        x = b.reduce(kind, windows, &(2..2 + slides.len()).collect::<Shape>(), false)?;
+        let (padded, layout) = windows(b, x, &alone, kind.identity())?;
+        let (tap_axis, rank) = (2 + axis, slides.len());
+        let (shape, strides) = layout.axes().take(2).chain(layout.axes().skip(2 + rank)).unzip();
+        let starts = Layout { offset: 0, shape, strides };
+        x = reduce_taps(b, kind, padded, (layout.shape[tap_axis], layout.strides[tap_axis]), starts)?;
     }
     Ok(x)
+}
+
+/// Reduces `taps` elements, `step` apart, from each position of `starts`.
+fn reduce_taps(
+    b: &mut Builder,
+    kind: Reduction,
+    x: Value,
+    (taps, step): (usize, isize),
+    starts: Layout,
+) -> Result<Value> {
+    // Starting at every element gives long runs for vector code, which is worth some results that nobody reads.
+    const MOST_WASTE: usize = 3;
+    let everywhere = step == 1 && (1..=MOST_WASTE * starts.size()).contains(&b.size(x));
+    let mut layout = if everywhere { Layout::row_major(&[b.size(x) + 1 - taps]) } else { starts.clone() };
+    layout.shape.insert(0, taps);
+    layout.strides.insert(0, step);
+    let windows = b.view(x, layout)?;
+    let reduced = b.reduce(kind, windows, &[0], false)?;
+    if everywhere { b.view(reduced, starts) } else { Ok(reduced) }
 }
 
 /// Removes the elements that negative pads stand for.
