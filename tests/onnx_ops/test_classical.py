@@ -3,12 +3,12 @@
 import numpy as np
 import onnx.parser
 import pytest
+from numpy.testing import assert_array_equal
+
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
-from numpy.testing import assert_array_equal
-from support.operators import ML, Draw, Known, case, check, each
-
 from onnx import numpy_helper
+from support.operators import ML, Draw, Known, case, check, each
 
 draw = Draw(5)
 X, WHOLE = draw(12, 4), draw.ints(0, 4, 5, 2)

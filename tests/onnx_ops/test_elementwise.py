@@ -1,15 +1,15 @@
 """Arithmetic, logic, casts and activations."""
 
-import fastsim
 import numpy as np
 import pytest
-from fastsim import SimulationError
-from fastsim.blocks import ONNXFunction
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import erfc, expit, log_softmax
-from support.operators import MICROSOFT, Draw, Known, case, check, each
 
+import fastsim
+from fastsim import SimulationError
+from fastsim.blocks import ONNXFunction
 from onnx import TensorProto
+from support.operators import MICROSOFT, Draw, Known, case, check, each
 
 draw = Draw(1)
 ANYWHERE = "Abs Neg Exp Sin Cos Atan Sinh Cosh Tanh Asinh Erf Sign Floor Ceil Round Relu Sigmoid Softplus Softsign Mish"

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from fastsim import SimulationError
-from fastsim.blocks import ONNXFunction
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+
+from fastsim import SimulationError
+from fastsim.blocks import ONNXFunction
 from support.operators import case
 
 COUNT = 4000

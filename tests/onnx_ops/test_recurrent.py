@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+
 from support.operators import Draw, Known, case, check, each, onnxruntime_results
 
 draw = Draw(4)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from fastsim import ModelError
 from fastsim.blocks import ONNXFunction
 from support.operators import ML, Draw, Known, case

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from fastsim.blocks import ONNXFunction
 from numpy.testing import assert_allclose
-from support.operators import assert_results, onnxruntime_results
 
 import onnx
+from fastsim.blocks import ONNXFunction
+from support.operators import assert_results, onnxruntime_results
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters' own
 

@@ -3,9 +3,10 @@
 import numpy as np
 import onnx.parser
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 from fastsim import SimulationError
 from fastsim.blocks import ONNXFunction
-from numpy.testing import assert_allclose, assert_array_equal
 from support.operators import MICROSOFT, Draw, Known, case, check, each
 
 draw = Draw(2)

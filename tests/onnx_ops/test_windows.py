@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
+
 from support.operators import MICROSOFT, Draw, Known, case, check, each
 
 draw = Draw(3)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnxruntime
 import pytest
-from fastsim import ModelError
-from fastsim.blocks import ONNXFunction
 from numpy.testing import assert_allclose
 
+from fastsim import ModelError
+from fastsim.blocks import ONNXFunction
 from onnx import helper, numpy_helper
 
 ML, MICROSOFT = "ai.onnx.ml", "com.microsoft"
