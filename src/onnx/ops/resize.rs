@@ -37,6 +37,9 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
     ("ceil", f64::ceil),
 ];
 
+/// How to choose, of two axes' scales, the one that all axes take. `None` leaves each its own.
+type Policy = Option<fn(f64, f64) -> f64>;
+
 #[derive(Clone, Copy)]
 enum Filter {
     Nearest(Rounding),
@@ -183,12 +186,7 @@ fn by_scales(shape: &[usize], axes: &[usize], scales: &[f64]) -> Result<Vec<Stre
     Ok(axes.iter().zip(scales).map(stretch).collect())
 }
 
-fn by_sizes(
-    shape: &[usize],
-    axes: &[usize],
-    sizes: &[usize],
-    common: Option<fn(f64, f64) -> f64>,
-) -> Result<Vec<Stretch>> {
+fn by_sizes(shape: &[usize], axes: &[usize], sizes: &[usize], common: Policy) -> Result<Vec<Stretch>> {
     ensure!(sizes.len() == axes.len(), "it has {} sizes for {} axes", sizes.len(), axes.len());
     let ratio = |(&axis, &to): (&usize, &usize)| if to == shape[axis] { 1.0 } else { to as f64 / shape[axis] as f64 };
     let common = common.and_then(|choose| axes.iter().zip(sizes).map(ratio).reduce(choose));
@@ -231,7 +229,7 @@ fn resize(n: &mut Node) -> Result<()> {
     };
     let (_, shape) = n.ranked(0, 1..)?;
     let axes = axis_list(&n.attr("axes", (0..shape.len() as i64).collect::<Vec<_>>())?, shape.len())?;
-    let policies: [(_, Option<fn(f64, f64) -> f64>); 3] =
+    let policies: [(_, Policy); 3] =
         [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
     let common = n.choice("keep_aspect_ratio_policy", &policies)?;
     let mut stretches = match (n.is_filled(2)?, n.is_filled(3)?) {
