@@ -34,6 +34,9 @@ x[k] = [1, 2, s]; A[k, k] = 0; A[1:, k] = s; r = np.zeros(n); r[i] = 1
 row = A[i]; A[:, 0] = s; row[1] = 3; row += 1; c = row[1:]; A[:, 2] = 5
 j = i % 2; v = x[j : j + 2]; v[0] = s; x[j + 1 : j + 3] += 1; A[0, j : j + 2] = x[:2]
 z = x + 1j; v = z.real; z *= 2j; z[0] = s; w = z[1:]; w += 1; z, w = z.imag, w.real
+a = np.asarray(s); b = a; a += 1; r = np.zeros_like(a); r[a > 1] = a[a > 1] ** 2; q = np.array(0.0); q += s; e = x[0, ...]; e *= 2
+r = np.zeros((2, 2), order="F"); v = r.T.ravel(); v[1] = s; q = np.arange(3.0); np.float64(q)[0] = s; np.broadcast_arrays(q, 1)[0][1] = s
+x[np.where(x > 0)] = s; A[np.nonzero(A < 0)] *= 2; A[np.where(x < 0)[0]] = 1
 x[x < 0] = 0; A[A > 0] *= s; A[x > 0] = 1; A[0, x > 0] = 2
 m = x > 0; r = np.zeros(n); r[m] = np.sqrt(x[m]); r[~m] = -x[~m] * A[0][~m]
 m = x > 0; m[0] = True; m &= A[0] > 0; x[m] = s
@@ -88,6 +91,16 @@ def test_bad_writes_raise_as_in_numpy(program, error):
     for version in (names["run"], fastsim.jit(names["run"])):
         with pytest.raises(error):
             version(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "program", ["x.shape = (3, 1)", "r = np.ones(3); np.require(r)[0] = x[0]", "r = np.zeros(3, np.uint8); r[0] = x[0]"]
+)
+def test_writes_that_cannot_be_followed_are_refused(program):
+    names = {"np": np}
+    exec(f"def run(x):\n {program}\n return x", names)
+    with pytest.raises(fastsim.TraceError):
+        fastsim.jit(names["run"])(np.ones(3))
 
 
 def test_a_traced_index_out_of_range_names_its_line():

@@ -120,7 +120,42 @@ def repeated_condition(x):
     return total
 
 
+def without_else(v):
+    if v < 0:
+        return -v
+    elif 0 <= v < 1:
+        return v * v
+    elif v >= 1:
+        return 2 * v - 1
+
+
+def assigned_by_cases(v):
+    if v > 1:
+        slope = 2.0
+    if v <= 1:
+        slope = v
+    return slope
+
+
+def exhaustive_cases(x):
+    return 2 * without_else(x[0]) + assigned_by_cases(x[1])
+
+
+def exhaustive_cases_in_a_loop(x):
+    return sum(without_else(x[j % 3] + j / 9) * assigned_by_cases(x[j % 3] - j / 9) for j in range(12))
+
+
+def positive_or_none(v):
+    if v > 0:
+        return v
+
+
+def expecting_none(x):
+    return (positive_or_none(x[0]) or 3.0) * x[1]
+
+
 FUNCTIONS = [
+    *(exhaustive_cases, exhaustive_cases_in_a_loop, expecting_none),
     *(mutating, early_exit, many_helper_calls, helpers_that_write, helper_that_aliases, helpers_that_choose),
     *(inside_loop_and_branch, repeated_condition),
 ]
@@ -201,6 +236,14 @@ def test_a_raise_on_one_path_is_a_fault_on_that_path():
             version(-1.0)
         with pytest.raises(fastsim.SimulationError, match="too large"):
             version(200.0)
+
+
+def test_a_path_that_no_number_takes_faults_for_nan():
+    assert fastsim.jit(without_else)(0.5) == 0.25
+    with pytest.raises(fastsim.SimulationError, match="returns None"):
+        fastsim.jit(without_else)(np.nan)
+    with pytest.raises(fastsim.SimulationError, match="UnboundLocalError"):
+        fastsim.jit(assigned_by_cases)(np.nan)
 
 
 def test_a_raise_that_the_function_catches_is_a_branch():

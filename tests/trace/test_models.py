@@ -23,6 +23,7 @@ import scipy.sparse
 from numpy import array, exp, zeros
 from numpy.testing import assert_allclose
 from scipy import interpolate
+from scipy.spatial.transform import Rotation
 from support.tracing import differences, plainly
 
 MODELS = {}
@@ -324,6 +325,7 @@ def logged(function):
     return wrapper
 
 
+TILT = Rotation.from_euler("x", 0.3)
 DEFAULTS = {"gains": [1.0, 2.0], "limit": 1.5}
 
 
@@ -343,6 +345,7 @@ def controller(x: np.ndarray, t: float, options=None):
         x = x / size
     gain = scipy.linalg.expm(np.array([[0.0, 1.0], [-1.0, 0.0]]))
     gain[0, 0] = atan(command)
+    x = TILT.apply([*x, 1.0])[:2]
     return gain @ x + link.inertia + max(range(2), key=lambda j: x[j])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.linalg
+import scipy.ndimage
 import scipy.signal
 import scipy.special
 from numpy.testing import assert_allclose
@@ -91,6 +92,10 @@ abs(x + 1j * y), np.angle(complex(s, t)), np.exp(1j * x).real, ((x + 2j) / (y - 
 np.sqrt(x + 1j * y).imag, np.log(x + 1j).real, ((x + 1j) ** 0.3).imag, (2 ** (1j * x)).real, np.sin(x + 1j * y).conj().imag
 np.real((A + 1j) @ (x * 1j)), np.linalg.solve(A + 1j * A.T, x).imag, np.array([s, 1j * t, 2]).sum().imag, np.vdot(x + 1j, y * 1j).real
 cmath.phase(cmath.rect(t, s)), cmath.exp(1j * s).imag, cmath.sqrt(s).imag, np.where(x > 0, 1j * x, y).real, np.linalg.norm(x + 1j)
+scipy.signal.convolve2d(A, B), scipy.signal.convolve2d(A, B[:2], "same", "wrap"), scipy.signal.convolve2d(A, [[1, 0], [2, 3]], "valid")
+scipy.ndimage.laplace(T), scipy.ndimage.laplace(L, mode="wrap"), scipy.ndimage.convolve(A, B, mode="nearest"), scipy.ndimage.correlate(L, x, mode="constant", cval=s)
+scipy.linalg.solve(A, x, assume_a="sym"), scipy.linalg.solve_triangular(A, x, lower=True), scipy.linalg.cho_solve(scipy.linalg.cho_factor(A @ A.T), B.T)
+scipy.linalg.lu_solve(scipy.linalg.lu_factor(np.vander(TABLE[:4])), x), np.vander(x, 3), np.fromiter((e * e for e in x), float), math.fsum(e for e in x)
 np.real(x), x.conj(), x.imag, np.nansum(x), np.nanmax(x), np.nanmean(B, 0), np.nan_to_num(x), np.copy(x), np.broadcast_arrays(x, B)
 """
 
@@ -114,6 +119,7 @@ len(x), B.shape, B.ndim, np.size(B), np.shape([x, y]), np.ndim(s), np.isscalar(s
 isinstance(s, float), isinstance(x, np.ndarray), isinstance(x[0], (int, np.floating)), isinstance(i, int), isinstance(x, list | tuple)
 type(s) is float, type(x) is np.ndarray, np.zeros(2, dtype=int), np.ones(2, bool), np.arange(3) * i, np.linalg.eigvalsh(np.diag(TABLE))
 [1.0, s, t][int(9 * t) % 3], (s, t, 3.0)[np.searchsorted([-1, 1], s) - 1], getattr(s, "value", t), 1.0 if (s > 0) is True else 2.0
+np.isin(k, [0, 1]), {0: s, 1: t}[int(s > 0)], x[np.where(x > 0)].sum(), np.isscalar(np.asarray(s)), isinstance(np.array(s), np.ndarray)
 [10.0, 20.0][int(s > 0)], (1.0, 2.0)[s > 0], [x, y, -x, -y][np.argmax(x)], x if s > 0 else y, s > 0 and t > 0.5, 0 < s < t
 """
 
@@ -123,7 +129,7 @@ def cases(table):
     for line in table.strip().splitlines():
         depth, start = 0, 0
         for at, letter in enumerate(line + ","):
-            depth += (letter in "([") - (letter in ")]")
+            depth += (letter in "([{") - (letter in ")]}")
             if letter == "," and depth == 0:
                 yield line[start:at].strip()
                 start = at + 1
@@ -185,6 +191,7 @@ def test_errors_are_numpys(expression, error):
         ("np.linalg.norm(A, 2)", "norm"),
         ("x * 1j", "complex"),
         ("np.tanh(x * 1j).real", "tanh of a complex"),
+        ("B.T.ravel('K')", "order of memory"),
         ("x.view(int)", "view"),
         ("x.astype(np.uint8)", "uint8"),
         ("len(str(s))", "text"),

@@ -61,7 +61,7 @@ class Branch:
 
     def _rebuilt(self, leaf: Any, value: int) -> Any:
         if type(leaf) is Tracer and not leaf.is_known:
-            if not leaf.shape and leaf.value in self.trace.choices:
+            if leaf._store is None and leaf.value in self.trace.choices:
                 self.trace.choices[value] = self.trace.choices[leaf.value]
             return self.trace.wrap(value, weak=leaf.weak)
         return leaf

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[Any, Callable[..., Any]] = {}
 # Functions that write to an argument or may give a view of one: their rules also run on plain numbers.
 ALIASING: set[Any] = set()
+_TAKING_ITERATORS = {math.fsum, math.prod, np.fromiter}
 
 
 class Symbolic:
@@ -111,7 +113,7 @@ def adopted(result: Any) -> Any:
     """A library's result, with its arrays made fit to be indexed by traced values and to hold them."""
     kind = type(result)
     if kind is np.ndarray:
-        return active().known(result) if result.ndim and result.dtype.kind in "biufc" else result
+        return active().known(result) if result.dtype.kind in "biufc" else result
     if kind is list or kind is tuple:
         return kind([adopted(item) for item in result])
     return result._make(map(adopted, result)) if issubclass(kind, tuple) and hasattr(kind, "_make") else result
@@ -129,9 +131,11 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
     if isinstance(function, np.ufunc):
         return ufuncs.call(function, "__call__", args, kwargs)
     args, kwargs = plain(tuple(args)), plain(kwargs)
+    if function in _TAKING_ITERATORS and args and isinstance(args[0], Iterator):
+        args = (plain(list(args[0])), *args[1:])
     symbolic = is_symbolic(args) or is_symbolic(kwargs)
     if not symbolic and not (function in ALIASING and args and type(args[0]) is Tracer) and "out" not in kwargs:
-        return adopted(function(*concrete(args), **concrete(kwargs)))
+        return _on_numbers(function, args, kwargs, "")
     if kwargs.get("out") is not None:
         return ufuncs.store(kwargs.pop("out"), call(function, args, kwargs))
     kwargs.pop("out", None)
@@ -139,13 +143,23 @@ def call(function: Any, args: Any, kwargs: Any) -> Any:
         return handler.__array_function__(function, (), args, kwargs)
     implementation = RULES.get(function) or RULES.get(name_of(function))
     if implementation is None:
-        args, kwargs = concrete((args, kwargs), f"{name_of(function)} cannot be traced (try fastsim.callback): it")
-        return adopted(function(*args, **kwargs))
+        return _on_numbers(function, args, kwargs, f"{name_of(function)} cannot be traced (try fastsim.callback): it")
     try:
         return implementation(*args, **kwargs)
     except TypeError:
         check_arguments(implementation, name_of(function), args, kwargs)
         raise
+
+
+def _on_numbers(function: Any, args: Any, kwargs: Any, use: str) -> Any:
+    result = function(*concrete(args, use), **concrete(kwargs, use))
+    wrapped = adopted(result)
+    # The arguments were read-only, so a read-only result may be a view, which its copy cannot follow.
+    if type(result) is np.ndarray and not result.flags.writeable:
+        for array in (wrapped, *args):
+            if type(array) is Tracer and array._store is not None and array._store.outside is None:
+                array._store.outside = f"an array that shares memory through {name_of(function)}"
+    return wrapped
 
 
 def check_arguments(implementation: Callable[..., Any], name: str, args: Any, kwargs: Any) -> None:

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from .trace import Trace
 
 MAX_PATHS = 64
-# Paths that raise are short, and so many checks of an argument are ordinary, that they have their own bound.
-_MAX_DEPTH = 4 * MAX_PATHS
+# Paths that raise do not count, since checks of arguments make many. These bounds hold for all paths.
+_MAX_DEPTH, _MAX_RUNS = 4 * MAX_PATHS, 8 * MAX_PATHS
+# On a path that no input takes, such as the end of an `elif` chain that covers all numbers, code does odd things.
+_PATH_ERRORS = (NameError, LookupError, ZeroDivisionError)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 T = TypeVar("T")
 
@@ -53,8 +55,8 @@ class Frame:
         self._log = [] if log is None else log
         self._position = 0
         self._computing = False
-        self._decided: dict[int, bool] = {}
-        self._paths = 0
+        self.decided: dict[int, bool] = {}
+        self._paths = self._runs = 0
 
     def deciding(self) -> Frame:
         return self.parent.deciding() if self.transparent and self.parent else self
@@ -75,7 +77,7 @@ class Frame:
         return self._log[position]  # type: ignore[no-any-return]
 
     def decide(self, condition: int) -> bool:
-        decision = self._decided[condition] = self.once(lambda: self._new_decision(condition))
+        decision = self.decided[condition] = self.once(lambda: self._new_decision(condition))
         return decision
 
     def _new_decision(self, condition: int) -> bool:
@@ -85,8 +87,8 @@ class Frame:
             return bool(constant)
         frame: Frame | None = self
         while frame is not None:
-            if condition in frame._decided:
-                return frame._decided[condition]
+            if condition in frame.decided:
+                return frame.decided[condition]
             frame = frame.parent
         if len(self._forks) >= _MAX_DEPTH:
             raise self._too_many_paths(user_line())
@@ -96,6 +98,8 @@ class Frame:
         return True
 
     def _too_many_paths(self, line: str) -> TraceError:
+        if self.trace.world is not None:
+            self.trace.world.ran_out_of_paths = True
         return refusal(
             f"`if` or `while` on traced values gives more than {MAX_PATHS} paths at {line}; "
             "use np.where, fastsim.cond or fastsim.while_loop, or move the `if` into a helper function"
@@ -120,6 +124,8 @@ class Frame:
         finally:
             trace.frame = self.parent
         if type(result) is Fault:
+            if self.helper:
+                raise self.escalate()
             raise refusal(f"every path raises: {result.message}")
         return result
 
@@ -132,6 +138,9 @@ class Frame:
     def _join(self, fork: _Fork, if_false: Branch) -> Any:
         assert fork.if_true is not None
         self._forks.pop()
+        empty = [branch for branch in (fork.if_true, if_false) if branch.outline() is None]
+        if len(empty) == 1 and not (fork.if_true.fault or if_false.fault) and self._may_fault():
+            empty[0].fault = Fault(f"the function returns None on a path of the `if` at {fork.line}")
         try:
             return join(fork.condition, fork.if_true, if_false, lenient=self.lenient)
         except Mismatch as mismatch:
@@ -139,17 +148,25 @@ class Frame:
                 raise self.escalate() from None
             raise refusal(f"the branches of the `if` at {fork.line} give different shapes: {mismatch}") from None
 
+    def _may_fault(self) -> bool:
+        """A helper's caller might catch its exception or expect its None, so only the caller's paths are exact."""
+        world = self.trace.world
+        if not self.helper or world is None:
+            return True
+        world.helper_faulted = True
+        return world.policy.helpers_fault and not world.catches
+
     def _run(self, body: Callable[[], Any]) -> Any:
         trace = self.trace
         self.start = trace.clock = trace.clock + 1
-        self._position, self._decided = 0, {}
+        self._position, self.decided = 0, {}
         formatted = trace.formatted
         try:
             result = body()
         except Exception as error:
             if not self.has_forked or trace.refused is not None:
                 raise
-            if self.helper:
+            if not self._may_fault():
                 raise self.escalate() from None
             result = as_fault(trace, error, formatted)
         if self.escalated:
@@ -161,7 +178,8 @@ class Frame:
     def _end_path(self, result: Any) -> None:
         self.trace.check_refusals()
         self._paths += type(result) is not Fault
-        if self._paths > MAX_PATHS:
+        self._runs += 1
+        if self._paths > MAX_PATHS or self._runs > _MAX_RUNS:
             raise self._too_many_paths(self._forks[-1].line)
         if self.helper and not self._can_be_copied(result):
             raise self.escalate()
@@ -208,8 +226,9 @@ def call_helper(trace: Trace, body: Callable[[], Any]) -> Any:
 
 
 def as_fault(trace: Trace, error: Exception, formatted: str | None) -> Fault:
-    """The run-time fault for an exception that the user's code raised on purpose. Any other is raised again."""
-    if trace.refused is not None or not raised_on_purpose(error):
+    """The run-time fault for an exception that plain Python would raise on this path too. Any other is raised again."""
+    uses_none = isinstance(error, TypeError | AttributeError) and "'NoneType'" in str(error)
+    if trace.refused is not None or not (uses_none or isinstance(error, _PATH_ERRORS) or raised_on_purpose(error)):
         raise error
     # Text made on this path went into the message.
     trace.formatted = formatted

@@ -27,7 +27,7 @@ def _at_positions(array: Tracer, before: Positions, at: Any) -> Any:
     trace, store = array._trace, array._store
     if store is None:
         return trace.wrap(trace.builder.broadcast(array.value, at.shape))
-    if at.ndim == 0:
+    if at.ndim == 0 and not np.may_share_memory(before, at):
         return _element(array, store, int(at))
     if np.may_share_memory(before, at):
         whole = at.shape == store.shape and at.flags.c_contiguous and at.flags.writeable
@@ -46,7 +46,7 @@ def _element(array: Tracer, store: Store, at: int) -> Any:
 def _entries(key: Any) -> tuple[Any, ...]:
     """The entries of an index: tracers where they are traced, and else what NumPy takes."""
     key = dispatch.plain(key)
-    return tuple(map(_entry, key if type(key) is tuple else (key,)))
+    return tuple(map(_entry, masks.as_mask(key if type(key) is tuple else (key,))))
 
 
 def _entry(entry: Any) -> Any:
@@ -94,7 +94,7 @@ def get(array: Tracer, key: Any) -> Any:
 def put(array: Tracer, key: Any, value: Any) -> None:
     """`array[key] = value`."""
     if array._store is None:
-        raise refusal("a traced scalar cannot be assigned to; use np.where, or np.atleast_1d first")
+        raise refusal("a traced scalar cannot be assigned to; use np.where, or np.array first")
     if not array.positions.flags.writeable:
         raise ValueError("assignment destination is read-only")
     entries, value = _entries(key), dispatch.plain(value)

@@ -77,6 +77,34 @@ class Selection(dispatch.Symbolic):
     __len__ = __iter__ = __bool__ = __getitem__ = __setitem__ = __array__ = __repr__ = _refuse
 
 
+class Nonzero(dispatch.Symbolic):
+    """One of the index arrays that `np.nonzero(mask)` gives. Together, and in order, they index as the mask does."""
+
+    __slots__ = ("axis", "mask")
+
+    def __init__(self, mask: Tracer, axis: int) -> None:
+        self.mask, self.axis = mask, axis
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise _unknown_length("using the indices of np.where or np.nonzero other than to index")
+
+    __array_ufunc__ = __array_function__ = __array__ = __getattr__ = _refuse
+    __len__ = __iter__ = __bool__ = __getitem__ = __repr__ = _refuse
+
+
+@dispatch.rule(np.nonzero)
+def nonzero(a: Any) -> tuple[Nonzero, ...]:
+    mask = dispatch.lift(a, BOOL).copy()
+    return tuple(Nonzero(mask, axis) for axis in range(mask.ndim))
+
+
+def as_mask(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An index that is all of `np.nonzero(mask)`, as the mask."""
+    if entries and all(type(x) is Nonzero and x.axis == k and x.mask is entries[0].mask for k, x in enumerate(entries)):
+        return (entries[0].mask,) if len(entries) == entries[0].mask.ndim else entries
+    return entries
+
+
 def _masked_view(array: Tracer, entries: tuple[Any, ...]) -> tuple[Tracer, Tracer]:
     """The view whose leading axes the mask covers, and the mask."""
     place = next(k for k, entry in enumerate(entries) if type(entry) is Tracer and entry.dtype == BOOL)
@@ -85,14 +113,14 @@ def _masked_view(array: Tracer, entries: tuple[Any, ...]) -> tuple[Tracer, Trace
         isinstance(x, int | np.integer | slice) or x is ... for x in after
     ):
         raise refusal("a traced mask can only be combined with integers before it, and with slices; use np.where")
-    view = array[(*before, *[slice(None)] * mask.ndim, *after)]
+    view = array[(*before, *[slice(None)] * mask.ndim, *(after or (...,)))]
     if view.shape[: mask.ndim] != mask.shape:
         raise IndexError(f"boolean index of shape {mask.shape} did not match the indexed array of shape {view.shape}")
     return view, mask
 
 
 def select(array: Tracer, entries: tuple[Any, ...]) -> Selection:
-    view, mask = _masked_view(array, entries)
+    view, mask = _masked_view(array.boxed(), entries)
     return Selection(view.copy(), mask)
 
 

@@ -75,7 +75,9 @@ class Trace:
         return Tracer(self, value, shape, DTYPES[dtype], weak and not shape)
 
     def known(self, array: NDArray[Any]) -> Tracer:
-        """A copy of an array of rank 1 or more, which stays plain numbers until a traced value is written to it."""
+        """A copy of an array, which stays plain numbers until a traced value is written to it."""
+        if array.flags.f_contiguous and not array.flags.c_contiguous:
+            return self.known(array.T).T  # type: ignore[no-any-return]
         return Tracer.over(Store(self, array.shape, None, np.array(array, order="C")), array.dtype)
 
     def constant(self, array: Any) -> int:
@@ -182,10 +184,10 @@ class Trace:
             except Exception as error:
                 self.builder.unwind(depth)
                 failure = self._explained(error)
-                careful = world.more_careful_policy()
-                if careful is None:
+                another = world.next_policy()
+                if another is None:
                     raise failure from (None if failure is error else error)
-                policy = careful
+                policy = another
             finally:
                 self.world = self.refused = self.formatted = None
 
@@ -229,6 +231,11 @@ class Trace:
         if self.frame is None:
             return bool(self.wrap(condition).numbers("`if` outside a traced function"))
         return self.frame.deciding().decide(condition)
+
+    def assume(self, condition: Any, truth: bool) -> None:
+        """Records what the current path implies, so that asking again does not fork."""
+        if self.frame is not None and type(condition) is Tracer:
+            self.frame.deciding().decided[condition.value] = truth
 
     def note_write(self, born: int | None = None) -> None:
         """Announces a write to something made at that reading of the clock, or by an interceptor."""

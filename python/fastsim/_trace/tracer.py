@@ -34,7 +34,6 @@ class Tracer:
     """
 
     __slots__ = ("_at", "_store", "_trace", "_value", "dtype", "shape", "weak")
-    __hash__ = None  # type: ignore[assignment]
     _fastsim_opaque = True
 
     def __init__(self, trace: Trace, value: int, shape: Shape, dtype: np.dtype[Any], weak: bool = False) -> None:
@@ -71,7 +70,7 @@ class Tracer:
     def numbers(self, use: str) -> NDArray[Any]:
         """The contents as a read-only array. Unless they are constant, `use` is refused."""
         if self._store is not None and self._store.known is not None:
-            array = self._store.known.view() if self._at is None else self._store.known.reshape(-1)[self._at]
+            array = self._store.known.view() if self._at is None else np.array(self._store.known.reshape(-1)[self._at])
         else:
             constant = self._trace.builder.constant_value(self.value)
             if constant is None:
@@ -120,10 +119,16 @@ class Tracer:
     def copy(self, order: Any = "C") -> Tracer:
         if self.is_known:
             return self._trace.known(self.numbers("copy"))
-        return Tracer(self._trace, self.value, self.shape, self.dtype, self.weak)
+        copy = Tracer(self._trace, self.value, self.shape, self.dtype, self.weak)
+        return copy if self._store is None else copy.boxed()
+
+    def boxed(self) -> Tracer:
+        """This array; for a scalar, a new array of rank 0."""
+        return self if self._store else Tracer.over(Store(self._trace, (), self._value), self.dtype)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return dispatch.call(np.array, (self, dtype), {"copy": copy or None})
+        converted = dispatch.call(np.array, (self, dtype), {"copy": copy or None})
+        return converted if self._store else converted[()]
 
     def item(self, *index: Any) -> Any:
         if not index and self.size != 1:
@@ -190,14 +195,19 @@ class Tracer:
     def __index__(self) -> int:
         if self.dtype.kind not in "ib" or self.shape:
             raise TypeError("only integer scalars can be used as an index or a count")
-        for choice in self._trace.choices.get(self.value, ())[:-1]:
-            if self == choice:
-                return choice
-        if self.value in self._trace.choices:
-            return self._trace.choices[self.value][-1]
+        if choices := self._trace.choices.get(self.value):
+            chosen = next((choice for choice in choices[:-1] if self == choice), choices[-1])
+            for choice in choices:
+                self._trace.assume(self == choice, choice == chosen)
+            return chosen
         if self.dtype == BOOL:
             return int(bool(self))
         return int(self.numbers("a count, a shape, a slice or an index of a list (try while_loop, or an array)"))
+
+    def __hash__(self) -> int:
+        if self._store is not None or self.dtype.kind == "f":
+            raise TypeError("a traced array or float cannot be a key")
+        return hash(self.__index__())
 
     def __float__(self) -> float:
         return float(self.numbers("code that is not traced").item())
@@ -243,7 +253,7 @@ class Tracer:
 
 def _define_arithmetic(name: str, ufunc: np.ufunc) -> None:
     def in_place(self: Tracer, other: Any) -> Any:
-        if not self.shape:
+        if self._store is None:
             return ufuncs.operate(ufunc, self, other)
         return ufuncs.call(ufunc, "__call__", (self, other), {"out": (self,)})
 

@@ -24,7 +24,7 @@ _PYTHON_TYPES = {"f": float, "i": int, "b": bool}
 def _class_of(x: Any) -> Any:
     """The class that `x` would have in plain Python."""
     if type(x) is Tracer:
-        return np.ndarray if x.shape else _PYTHON_TYPES[x.dtype.kind] if x.weak else x.dtype.type
+        return np.ndarray if x._store else _PYTHON_TYPES[x.dtype.kind] if x.weak else x.dtype.type
     if type(x) is complexes.Complex:
         return np.ndarray if x.shape else np.complex128
     if issubclass(type(x), objects.Proxy):
@@ -34,7 +34,8 @@ def _class_of(x: Any) -> Any:
 
 def _isinstance(x: Any, kinds: Any) -> bool:
     kinds = _real_classes(kinds)
-    return issubclass(_class_of(x), kinds) or (type(x) is Tracer and isinstance(x, kinds))
+    named = kinds if type(kinds) is tuple else getattr(kinds, "__args__", (kinds,))
+    return issubclass(_class_of(x), kinds) or type(x) in named
 
 
 def _real_classes(kinds: Any) -> Any:

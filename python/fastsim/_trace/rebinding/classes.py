@@ -52,9 +52,9 @@ def is_users_function(member: Any) -> bool:
     )
 
 
-def has_own_methods(kind: type) -> bool:
-    members = (member for base in kind.__mro__ if is_users(base) for member in vars(base).values())
-    return any(is_computed(member) or is_users_function(member) for member in members)
+def has_own_methods(kind: type, ignoring: tuple[str, ...] = ()) -> bool:
+    members = (item for base in kind.__mro__ if is_users(base) for item in vars(base).items())
+    return any(name not in ignoring and (is_computed(x) or is_users_function(x)) for name, x in members)
 
 
 class Local(Proxy):

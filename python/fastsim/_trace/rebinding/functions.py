@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from .world import World
 
 _UNCHANGEABLE = (Tracer, Parameter, float, int, str, np.generic, type(None))
-_HANDLER, _WITH, _IS = (dis.opmap[name] for name in ("PUSH_EXC_INFO", "WITH_EXCEPT_START", "IS_OP"))
+_HANDLER, _WITH = dis.opmap["PUSH_EXC_INFO"], dis.opmap["WITH_EXCEPT_START"]
+_IS, _STORE = dis.opmap["IS_OP"], dis.opmap["STORE_ATTR"]
+_LAYOUT = frozenset({"shape", "dtype"})
 
 
 class Globals(dict[str, Any]):
@@ -133,7 +135,9 @@ def clone_of(helper: Helper) -> Any:
 def _cloned(world: World, function: types.FunctionType) -> types.FunctionType:
     code = world.fetch(getattr, function, "__code__")
     world.catches = world.catches or _catches(code)
-    if world.policy.traced_booleans and _compares_with_is(code):
+    for name in _unseen_uses(code) & _LAYOUT:
+        raise refusal(f"{function.__name__} assigns an array's `{name}`, which cannot be traced; use reshape or astype")
+    if world.policy.traced_booleans and "is" in _unseen_uses(code):
         world.compares_with_is = True
         raise refusal("`is True` or `is False` needs plain booleans")
     if id(function.__globals__) not in world.namespaces:
@@ -185,12 +189,17 @@ def closure_unchanged(function: Any) -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _compares_with_is(code: types.CodeType) -> bool:
-    if _IS in code.co_code[::2] and any(type(constant) is bool for constant in code.co_consts):
+def _unseen_uses(code: types.CodeType) -> frozenset[str]:
+    """What the code does that a tracer cannot notice: `is` with a boolean, or assigning `shape` or `dtype`."""
+    operations, found = code.co_code[::2], set()
+    suspect = _IS in operations and any(type(constant) is bool for constant in code.co_consts)
+    if suspect or (_STORE in operations and not _LAYOUT.isdisjoint(code.co_names)):
         for first, second in itertools.pairwise(dis.get_instructions(code)):
             if second.opcode == _IS and first.opname == "LOAD_CONST" and type(first.argval) is bool:
-                return True
-    return any(_compares_with_is(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+                found.add("is")
+            elif second.opcode == _STORE and second.argval in _LAYOUT and first.argval != "self":
+                found.add(second.argval)
+    return frozenset(found).union(*(_unseen_uses(x) for x in code.co_consts if isinstance(x, types.CodeType)))
 
 
 @functools.lru_cache(maxsize=4096)

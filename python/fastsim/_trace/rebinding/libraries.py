@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import sys
 import sysconfig
@@ -65,7 +64,7 @@ def stand_in(value: Any) -> Any:
     found = _stand_ins.get(id(value))
     if found is not None:
         return found
-    if value is object or (isinstance(value, type) and issubclass(value, BaseException | enum.Enum)):
+    if value is object or (isinstance(value, type) and issubclass(value, BaseException)):
         return value
     module = _module_of(value)
     if module is None or not (is_library_class(value) if isinstance(value, type) else is_library_module(module)):

@@ -67,6 +67,8 @@ class Policy(NamedTuple):
     float_slots: bool = True
     # No tracer `is True`, so code that asks needs a fork at each comparison of Python numbers.
     traced_booleans: bool = True
+    # The last resort for too many paths: a helper's own paths that raise or give None become run-time faults.
+    helpers_fault: bool = False
 
 
 class World:
@@ -77,13 +79,15 @@ class World:
         self.liberties_taken: set[str] = set()
         self.namespaces: dict[int, functions.Globals] = {}
         self.cells: dict[int, functions.Cell] = {}
-        self.catches = self.compares_with_is = False
+        self.catches = self.compares_with_is = self.ran_out_of_paths = self.helper_faulted = False
         self._stand_ins: dict[int, tuple[Any, Any]] = {}
 
-    def more_careful_policy(self) -> Policy | None:
+    def next_policy(self) -> Policy | None:
         """What to try after a failure, if anything."""
         if self.compares_with_is and self.policy.traced_booleans:
             return Policy(integer_slots=False, helpers_fork=False, traced_booleans=False)
+        if self.ran_out_of_paths and self.helper_faulted and not self.policy.helpers_fault:
+            return self.policy._replace(helpers_fault=True)
         taken = [name for name in Policy._fields if name in self.liberties_taken]
         return self.policy._replace(**{taken[0]: False}) if taken else None
 
@@ -102,7 +106,7 @@ class World:
         if type(value) is Tracer:
             value = self.trace.lift(value) if value._trace is not self.trace else value
             return value.as_python() if value.weak else value.copy()
-        if type(value) is np.ndarray and value.ndim and value.dtype.kind in "biufc":
+        if type(value) is np.ndarray and value.dtype.kind in "biufc":
             return self.trace.known(value)
         return self.stand_in(value)
 
@@ -150,8 +154,10 @@ class World:
         kind = type(value)
         if kind is Tracer:
             return self.trace.lift(value) if value._trace is not self.trace else value
-        if issubclass(kind, (StandIn, *_IMMUTABLE)) or _is_opaque(value):
+        if issubclass(kind, StandIn) or _is_opaque(value):
             return value
+        if issubclass(kind, _IMMUTABLE) or (issubclass(kind, type) and issubclass(value, enum.Enum)):
+            return _checked_constant(value)
         if kind is np.ndarray:
             return self._array(value, label or "an array outside the function")
         if kind is tuple:
@@ -217,8 +223,6 @@ class World:
     def _array(self, array: Any, label: str) -> Any:
         if array.dtype.kind == "O":
             raise refusal(f"{label} holds Python objects, which cannot be traced")
-        if array.ndim == 0:
-            return array[()]
         if array.dtype.kind not in "biufc":
             view = array.view()
             view.flags.writeable = False
@@ -243,6 +247,16 @@ class World:
             if type(frame.f_globals) is functions.Globals and functions.is_in_try(frame):
                 raise refusal(f"{what} on a traced value is inside `try`, and compiled code cannot catch exceptions")
             frame = frame.f_back
+
+
+def _checked_constant(value: Any) -> Any:
+    """A number, text or enum has no stand-in, so the user's methods on it would run unwatched."""
+    kind = value if isinstance(value, type) else type(value)
+    if not issubclass(kind, BaseException) and classes.has_own_methods(
+        kind, ignoring=("__repr__", "__str__", "__new__")
+    ):
+        raise refusal(f"the methods of {kind.__name__} cannot be traced")
+    return value
 
 
 def _read_item(owner: Any, place: tuple[Reader, Any, int]) -> Any:

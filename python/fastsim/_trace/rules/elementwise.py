@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..context import active, refusal
+from ..context import active
 from ..dispatch import concrete, lift, rule
 from ..tracer import BOOL, FLOAT, INT, Tracer
 from ..ufuncs import RULES, check_broadcast, primitive, promote
@@ -114,8 +114,8 @@ def _logaddexp(a: Tracer, b: Tracer) -> Any:
 
 @rule(np.where)
 def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2:
-        raise refusal("np.where with one argument gives a length that depends on traced values")
+    if not choices:
+        return np.nonzero(lift(condition))
     operands = [lift(condition, BOOL), *promote(*choices)]
     check_broadcast(*(x.shape for x in operands))
     return primitive("select", *operands)
@@ -196,6 +196,11 @@ def _allclose(*args: Any, **options: Any) -> Any:
 def _array_equal(a: Any, b: Any) -> Any:
     a, b = lift(a), lift(b)
     return a.shape == b.shape and lift(np.all(a == b)).as_python()
+
+
+@rule(np.isin)
+def _isin(element: Any, test_elements: Any) -> Any:
+    return np.any(np.equal.outer(lift(element), lift(test_elements).ravel()), -1)
 
 
 @rule(np.select)

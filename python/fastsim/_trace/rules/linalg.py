@@ -204,7 +204,7 @@ def _square(a: Any) -> Any:
     return matrix
 
 
-@rule(np.linalg.solve, "scipy.linalg.solve")
+@rule(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     a, b = _square(a), floating(b)
     if b.ndim == 1:
@@ -217,6 +217,47 @@ def _solve(a: Any, b: Any) -> Any:
     trace = active()
     trace.may_raise("np.linalg.solve")
     return lift(trace.wrap(trace.builder.solve(lift(a, FLOAT).value, lift(b, FLOAT).value)), np.result_type(a, b))
+
+
+@rule("scipy.linalg.solve")
+def _scipy_solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None, check_finite: bool = True) -> Any:
+    if assume_a in ("sym", "symmetric", "pos", "positive definite"):
+        half = _triangle(a, lower)
+        return _solve(half + _triangle(half, lower, 1).mT, b)
+    if assume_a not in (None, "gen", "general"):
+        raise refusal(f"scipy.linalg.solve with assume_a={assume_a!r} cannot be traced")
+    return _solve(a, b)
+
+
+def _triangle(a: Any, lower: bool, skip: int = 0) -> Any:
+    return np.tril(_square(a), -skip) if lower else np.triu(_square(a), skip)
+
+
+@rule("scipy.linalg.solve_triangular")
+def _solve_triangular(a: Any, b: Any, *, lower: bool = False, check_finite: bool = True) -> Any:
+    return _solve(_triangle(a, lower), b)
+
+
+@rule("scipy.linalg.cho_solve")
+def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: bool = True) -> Any:
+    factor, lower = c_and_lower
+    left = _triangle(factor, True) if lower else _triangle(factor, False).mT
+    return _solve(left.mT, _solve(left, b))
+
+
+@rule("scipy.linalg.cho_factor")
+def _cho_factor(a: Any, lower: bool = False, *, check_finite: bool = True) -> Any:
+    factor = _cholesky(a) if lower else _cholesky(_square(a).mT).mT
+    return factor + _triangle(a, not lower, 1), lower
+
+
+@rule("scipy.linalg.lu_solve")
+def _lu_solve(lu_and_piv: Any, b: Any, *, check_finite: bool = True) -> Any:
+    factors, pivots = lu_and_piv
+    order = np.arange(len(pivots))
+    for row, pivot in enumerate(concrete(pivots, "the pivots of lu_solve")):
+        order[[row, pivot]] = order[[pivot, row]]
+    return _solve(_triangle(factors, False), _solve(_triangle(factors, True, 1) + np.eye(len(order)), lift(b)[order]))
 
 
 @rule(np.linalg.inv, "scipy.linalg.inv")

@@ -18,7 +18,7 @@ from ..ufuncs import promote
 
 def as_array(x: Any) -> Any:
     """`np.asarray(x)`: the same array, or a NumPy scalar for a Python number."""
-    if type(x) is Tracer and x.shape:
+    if type(x) is Tracer and not x.weak:
         return x
     x = lift(x)
     return Tracer(x._trace, x.value, (), x.dtype) if x.weak else x
@@ -33,7 +33,7 @@ def _array(object: Any, dtype: Any = None, *, copy: bool | None = True, order: A
         if np.dtype(dtype) not in NAMES and np.dtype(dtype) != np.int32:
             raise refusal(f"a traced value cannot be converted to {np.dtype(dtype)}")
         x = lift(x, dtype)
-    x = x.copy() if copy else x
+    x = x.copy().boxed() if copy else x.boxed()
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
@@ -58,7 +58,7 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 def _scalar_type(kind: Any) -> None:
-    RULES[kind] = lambda x: _array(x, kind)
+    rule(kind, aliasing=True)(lambda x: _asarray(x, kind) if as_array(x).shape else _array(x, kind)[()])
 
 
 for _kind in (np.float64, np.float32, np.int64, np.int32, np.bool_):
@@ -84,14 +84,14 @@ for _function in (np.zeros_like, np.ones_like, np.shape, np.ndim, np.size, np.is
 for _function in (np.iscomplex, np.isreal, np.diag_indices_from, np.triu_indices_from, np.tril_indices_from):
     _by_outline(_function)
 RULES[np.empty_like] = RULES[np.zeros_like]
-RULES[np.isscalar] = lambda x: type(x) is Tracer and not x.shape
+RULES[np.isscalar] = lambda x: type(x) is Tracer and x._store is None
 RULES[np.iterable] = lambda x: bool(as_array(x).shape)
 RULES[np.result_type] = lambda *xs: np.result_type(*[_outline(x) if is_symbolic(x) else concrete(x) for x in xs])
 
 
 @rule(np.full)
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return np.broadcast_to(_array(fill_value, dtype), concrete(shape, "a shape")).copy()
+    return _array(np.broadcast_to(_array(fill_value, dtype), concrete(shape, "a shape")))
 
 
 @rule(np.full_like)
@@ -113,6 +113,8 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retst
 def _moving(function: Callable[..., Any]) -> None:
     def moved(a: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = concrete((args, kwargs), f"an option of {name_of(function)}")
+        if as_array(a).ndim > 1 and any(type(x) is str and x in "AKak" for x in (*args, *kwargs.values())):
+            raise refusal(f"{name_of(function)} in the order of memory cannot be traced")
         return rearranged(as_array(a), lambda at: function(at, *args, **kwargs))
 
     rule(function, aliasing=True)(moved)
@@ -140,10 +142,10 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _at_least(_function)
 
 
-@rule(np.broadcast_arrays)
+@rule(np.broadcast_arrays, aliasing=True)
 def _broadcast_arrays(*arrays: Any) -> Any:
     shape = np.broadcast_shapes(*(as_array(x).shape for x in arrays))
-    return tuple(np.broadcast_to(as_array(x), shape) for x in arrays)
+    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in map(as_array, arrays))
 
 
 @rule(np.meshgrid)
@@ -305,6 +307,17 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
             ends = [_take(x, part, axis) for part in (source[:before], source[len(source) - after :])]
         x = _concatenate([ends[0], x, ends[1]], axis)
     return x
+
+
+@rule(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    return _array(list(iter)[: None if count < 0 else count], dtype)
+
+
+@rule(np.vander)
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    powers = [as_array(x) ** k for k in range(len(x) if N is None else N)]
+    return _stack(powers if increasing else powers[::-1], 1)
 
 
 @rule(np.copyto, aliasing=True)

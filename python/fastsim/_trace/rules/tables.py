@@ -153,6 +153,12 @@ def _regular_grid(real: Any, xi: Any) -> Any:
     return value if fill is None else np.where(_spread(outside, value.ndim - outside.ndim), fill, value)
 
 
+@method("Rotation", "apply")
+def _rotated(real: Any, vectors: Any, inverse: bool = False) -> Any:
+    matrix = real.as_matrix()
+    return (lift(matrix.mT if inverse else matrix) @ lift(vectors)[..., None])[..., 0]
+
+
 def _sparse_product(matrix: Any, x: Any) -> Any:
     x, entries = lift(x, FLOAT), matrix.tocoo()
     if not x.shape or len(x) != matrix.shape[1]:
