@@ -3,9 +3,10 @@
 import copy
 import warnings
 
-import fastsim
 import numpy as np
 from numpy.testing import assert_allclose
+
+import fastsim
 
 
 def assert_same(got, want, rtol=1e-12):

@@ -4,9 +4,10 @@
 
 import textwrap
 
-import fastsim
 import numpy as np
 import pytest
+
+import fastsim
 from support.tracing import check
 
 # Each runs with arrays x (n,) and A (n, n), a float s, an integer i and integers k, and gives all of its variables.

@@ -10,11 +10,12 @@ import random
 import time
 import types
 
-import fastsim
 import numpy as np
 import pytest
-from fastsim._trace import Interceptor, Trace
 from numpy.testing import assert_allclose
+
+import fastsim
+from fastsim._trace import Interceptor, Trace
 
 # Set-up, an expression of x, and a change that is made three times with a new number n.
 CHANGES = [

@@ -1,11 +1,12 @@
 """`cond`, `while_loop`, `scan`, `callback` and `TensorArray`."""
 
-import fastsim
 import numpy as np
 import pytest
 import scipy.special
-from fastsim import TensorArray, callback, cond, scan, while_loop
 from numpy.testing import assert_allclose
+
+import fastsim
+from fastsim import TensorArray, callback, cond, scan, while_loop
 from support.tracing import check, differences
 
 

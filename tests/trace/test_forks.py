@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import math
 
-import fastsim
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+
+import fastsim
 from support.tracing import check, differences
 
 POINTS = [(np.array(x),) for x in itertools.product([-1.5, 0.25, 2.0], repeat=3)]

@@ -13,7 +13,6 @@ import typing
 from math import cos, pi, sin
 from types import SimpleNamespace
 
-import fastsim
 import numpy as np
 import numpy.linalg as la
 import pytest
@@ -24,6 +23,8 @@ from numpy import array, exp, zeros
 from numpy.testing import assert_allclose
 from scipy import interpolate
 from scipy.spatial.transform import Rotation
+
+import fastsim
 from support.tracing import differences, plainly
 
 MODELS = {}

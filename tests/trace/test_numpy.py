@@ -5,7 +5,6 @@
 import cmath
 import math
 
-import fastsim
 import numpy as np
 import pytest
 import scipy.integrate
@@ -14,6 +13,8 @@ import scipy.ndimage
 import scipy.signal
 import scipy.special
 from numpy.testing import assert_allclose
+
+import fastsim
 from support.tracing import check, differences
 
 TABLE = np.array([3.0, 1.0, 4.0, 1.5, 9.0])

@@ -2,9 +2,10 @@
 
 import random
 
-import fastsim
 import numpy as np
 import pytest
+
+import fastsim
 from support.tracing import assert_same, plainly
 
 

@@ -3,11 +3,12 @@
 import itertools
 import math
 
-import fastsim
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
+
+import fastsim
 from support.tracing import plainly
 
 AWKWARD = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.5, -2.0, 1e-300, 1e-9, 750.0, -750.0, 1e300, np.inf, -np.inf, np.nan]

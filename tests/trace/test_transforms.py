@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fastsim import Parameter, TraceError, grad, jacobian, jit, vmap
 from numpy.testing import assert_allclose
+
+from fastsim import Parameter, TraceError, grad, jacobian, jit, vmap
 from support.tracing import assert_same, check, differences
 
 State = collections.namedtuple("State", "position velocity")
