@@ -58,12 +58,12 @@ def test_pink_noise_has_pathsims_power_in_each_octave():
         return np.array([power[2**k : 2 ** (k + 1)].sum() for k in range(3, 9)])
 
     block, theirs = pathsim.blocks.PinkNoise(2.0, seed=1), []
-    for _ in range(16384):
+    for _ in range(65536):
         block.sample(0.0, PERIOD)
         theirs.append(block.outputs[0])
-    ours = octaves(draws(PinkNoise(2.0, sampling_period=PERIOD, seed=1))[0])
+    ours = octaves(draws(PinkNoise(2.0, sampling_period=PERIOD, seed=1), 65536)[0])
     assert_allclose(ours, octaves(np.array(theirs)), rtol=0.2)
-    assert ours.max() < 2 * ours.min()
+    assert ours[:4].max() < 1.5 * ours[:4].min()
 
 
 def test_uniform_numbers_follow_numpys_global_seed():
