@@ -1,6 +1,10 @@
 """Compiles physics written in NumPy and networks stored as ONNX into one native, differentiable simulation."""
 
-from ._diagram.connection import Connection
+import sys as _sys
+
+from ._compat import LoggerManager
+from ._compat import add_import_paths as _add_import_paths
+from ._diagram.connection import Connection, Duplex
 from ._diagram.ports import Carrier, Vector
 from ._diagram.subsystem import Interface, Subsystem
 from ._errors import ModelError, SimulationError, StopSimulation, TraceError
@@ -14,6 +18,8 @@ __all__ = [
     "Interface",
     "Carrier",
     "Vector",
+    "Duplex",
+    "LoggerManager",
     "StopSimulation",
     "ModelError",
     "SimulationError",
@@ -31,3 +37,5 @@ __all__ = [
     "where_",
     "while_loop",
 ]
+
+_add_import_paths(_sys.modules[__name__])

@@ -4,6 +4,7 @@ import math
 import operator
 import os
 import time as wall
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,15 @@ def _positive(name: str, value: Any, *, zero: bool = False, infinite: bool = Fal
             f"{name} must be a {'number that is not negative' if zero else 'positive number'}, not {value!r}"
         )
     return number
+
+
+def _former_timestep(name: str, **fixed: bool) -> Any:
+    def timestep(self: "Simulation", *args: Any, **kwargs: Any) -> Any:
+        warnings.warn(f"Simulation.{name} is deprecated: use timestep", DeprecationWarning, stacklevel=2)
+        return self.timestep(*args, **kwargs, **fixed)
+
+    timestep.__doc__ = "A deprecated name of `timestep`."
+    return timestep
 
 
 class Simulation(Container):
@@ -345,6 +355,12 @@ class Simulation(Container):
             driver.finish()
         work = list(map(operator.sub, self._work(), before))
         return *trial, work[2], work[5]
+
+    step = _former_timestep("step")
+    timestep_fixed_explicit = _former_timestep("timestep_fixed_explicit", adaptive=False)
+    timestep_fixed_implicit = _former_timestep("timestep_fixed_implicit", adaptive=False)
+    timestep_adaptive_explicit = _former_timestep("timestep_adaptive_explicit", adaptive=True)
+    timestep_adaptive_implicit = _former_timestep("timestep_adaptive_implicit", adaptive=True)
 
     def estimate_initial_step(self, order: int | None = None) -> float:
         """A first step for the current state, for a method of that order or else for the solver's."""

@@ -1,14 +1,16 @@
 """Every block, run on fastsim and on PathSim with the same arguments and inputs."""
 
+import copy
 import importlib
 import inspect
 from typing import NamedTuple
 
-import fastsim.blocks
 import numpy as np
 import pathsim.blocks
 import pytest
 from numpy.testing import assert_allclose
+
+import fastsim.blocks
 
 
 class Case(NamedTuple):
@@ -217,6 +219,12 @@ def test_a_block_compiles_and_matches(case):
     assert_allclose(times, their_times, atol=1e-14)
     assert_allclose(ours, theirs, rtol=case.tolerance, atol=case.tolerance)
     assert not sim.report().python_callbacks
+    block = getattr(fastsim.blocks, case.name)(**case.arguments)
+    if not block._start(1) and case.name != "Delay":
+        # Without state it also works on its own, as it must for a subclass that calls `super().update(t)`.
+        block.inputs.update_from_array(sim.blocks[1].inputs.to_array())
+        block.update(2.0)
+        assert_allclose(block.outputs[: case.outputs], ours[:, -1], atol=1e-12)
 
 
 def test_the_table_has_every_block():
@@ -245,3 +253,31 @@ def test_a_block_that_is_left_out_says_so(name):
     for module in ["fastsim.blocks", getattr(pathsim.blocks, name).__module__.replace("pathsim", "fastsim")]:
         with pytest.raises(NotImplementedError, match=f"{name} is not part of fastsim"):
             getattr(importlib.import_module(module), name)()
+
+
+def test_solvers_are_importable_from_the_same_submodules():
+    for name, solver in vars(importlib.import_module("pathsim.solvers")).items():
+        if name in fastsim.solvers.__all__:
+            module = importlib.import_module(solver.__module__.replace("pathsim", "fastsim"))
+            assert getattr(module, name) is getattr(fastsim.solvers, name)
+
+
+def test_a_managed_logger_writes_to_its_file_until_it_is_disabled(tmp_path):
+    manager = fastsim.LoggerManager(True, str(tmp_path / "log"), format="%(name)s: %(message)s")
+    manager.get_logger("pump").info("started")
+    manager.configure(enabled=False)
+    manager.get_logger("pump").error("stopped")
+    assert (tmp_path / "log").read_text() == "fastsim.pump: started\n"
+
+
+@pytest.mark.parametrize("case", {case.name: case for case in CASES}.values(), ids=lambda case: case.name)
+def test_a_copy_and_a_checkpoint_of_each_block_continue_alike(case, tmp_path):
+    sim, *_ = simulate("fastsim", case)
+    sim.save_checkpoint(tmp_path / "state")
+    twin = copy.deepcopy(sim)
+    sim.run(0.5)
+    want = sim.blocks[-1].read()[1]
+    sim.load_checkpoint(tmp_path / "state")
+    for each in (sim, twin):
+        each.run(0.5)
+        assert np.array_equal(each.blocks[-1].read()[1], want, equal_nan=True)

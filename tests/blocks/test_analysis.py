@@ -4,15 +4,15 @@ import importlib
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+
 from fastsim import Connection, Interface, Parameter, Simulation, SimulationError, Subsystem, blocks
 from fastsim.blocks import ODE, Adder, Amplifier, Constant, Function, Integrator, ONNXFunction, Scope
 from fastsim.events import Schedule
 from fastsim.exceptions import LinearizationError
-from numpy.testing import assert_allclose
-from scipy.optimize import brentq
-from support.benches import TIGHT, bench
-
 from onnx import numpy_helper, parser
+from support.benches import TIGHT, bench
 
 W, V = np.array([[0.5, -1.0, 2.0]], np.float32), np.array([[1.0], [0.25], [-0.5]], np.float32)
 

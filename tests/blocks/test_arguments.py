@@ -3,13 +3,14 @@
 import subprocess
 import sys
 
-import fastsim.blocks
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
+import fastsim.blocks
 from fastsim import Parameter
 from fastsim.blocks import PT1, Amplifier, DynamicalSystem, PulseSource, SampleHold
 from fastsim.events import Schedule
-from numpy.testing import assert_allclose
 from support.benches import bench, response
 
 ONE = np.ones((1, 1))

@@ -1,12 +1,13 @@
 """What the blocks do where PathSim is no guide, against exact solutions and SciPy."""
 
-import fastsim.blocks as blocks
 import numpy as np
 import pytest
-from fastsim import Connection, Simulation, SimulationError
-from fastsim.solvers import RK4, RKDP54, Stiff
 from numpy.testing import assert_allclose
 from scipy import interpolate, signal
+
+import fastsim.blocks as blocks
+from fastsim import Connection, Simulation, SimulationError
+from fastsim.solvers import RK4, RKDP54, Stiff
 from support.benches import TIGHT, bench, response
 
 

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
 from fastsim import Connection, Interface, Simulation, SimulationError, Subsystem, blocks
 from fastsim.events import Condition, Schedule, ZeroCrossing
 from fastsim.solvers import BDF3, GEAR52A, RK4, RKDP54, Stiff
-from numpy.testing import assert_allclose
-
 from onnx import parser
 
 SAMPLE = Path(__file__).parent / "checkpoint_v1.npz"

@@ -3,6 +3,9 @@
 import numpy as np
 import pathsim.blocks
 import pytest
+from numpy.testing import assert_allclose
+from scipy import signal, stats
+
 from fastsim import Parameter
 from fastsim.blocks import (
     ChirpPhaseNoiseSource,
@@ -12,8 +15,6 @@ from fastsim.blocks import (
     WhiteNoise,
 )
 from fastsim.solvers import EUF, RK4, RKDP54
-from numpy.testing import assert_allclose
-from scipy import signal, stats
 from support.benches import bench, response
 
 PERIOD = 2.0**-10

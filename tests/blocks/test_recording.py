@@ -7,10 +7,11 @@ import io
 import matplotlib
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
 from fastsim import Connection, Simulation
 from fastsim.blocks import Scope, Source, Spectrum
 from fastsim.solvers import RK4
-from numpy.testing import assert_allclose
 
 matplotlib.use("Agg")
 AWKWARD = ["cost in $ and $\\nonsense", "_hidden", "plain"]
@@ -71,6 +72,14 @@ def test_a_spectrum_matches_pathsim(options):
 
     for ours, theirs in zip(run("fastsim"), run("pathsim"), strict=True):
         assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_a_spectrum_starts_again_at_new_frequencies():
+    spectrum = Spectrum([1, 2])
+    sim = record(spectrum, 1)
+    spectrum.freq = [2, 1]
+    sim.run(1)
+    assert_allclose(spectrum.read()[1], [[0, -1j / 6]], atol=1e-9)
 
 
 def test_a_spectrum_is_zero_until_it_has_recorded():

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 SCRIPTS = sorted((Path(__file__).parent / "scripts").glob("*.py"))
 # These keep state where compiled code cannot follow, so a part of each runs in Python.
-WITH_CALLBACKS = {"block_with_events", "custom_blocks", "digital_controller", "logging_rhs"}
+WITH_CALLBACKS = {"block_with_events", "custom_blocks", "digital_controller", "logging_rhs", "toolbox"}
 WITH_PYTHON_ACTIONS = {"gearbox", "stick_slip", "stopping", "thermostat"}
 
 
@@ -26,7 +26,7 @@ def test_a_script_gives_the_same_result(script):
         theirs = run(script, "pathsim")["result"]
     with warnings.catch_warnings():
         if script.stem in WITH_CALLBACKS:
-            warnings.filterwarnings("ignore", message=".*Python")
+            warnings.filterwarnings("ignore", message=".*(Python|deprecated)")
         ours = run(script, "fastsim")
     assert bool(ours["sim"].report().python_callbacks) == (script.stem in WITH_CALLBACKS | WITH_PYTHON_ACTIONS)
     for got, want in zip(ours["result"], theirs, strict=True):

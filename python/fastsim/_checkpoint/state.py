@@ -26,7 +26,16 @@ _SETTINGS = ("dt", "dt_min", "dt_max", "tolerance_fpi", "iterations_max")
 _INTERNAL = {"#clock": "last_tick", "#guess": "loop_guess", "#piece": "piece"}
 # Attributes that are state although they are set from outside.
 _ALWAYS = {"switch_state": "switch_state", "_key": "key", "_held": "held", "_given": "inputs"}
-_FRAMEWORK = {"events", "input_port_labels", "output_port_labels", "_on", "_unread", "blocks", "connections"}
+_FRAMEWORK = {
+    "events",
+    "input_port_labels",
+    "output_port_labels",
+    "_on",
+    "_unread",
+    "_is_built",
+    "blocks",
+    "connections",
+}
 
 
 class Mismatch(Exception):
@@ -42,7 +51,7 @@ def _keyed(container: Container, path: str = "") -> Iterator[tuple[str, Element]
         counts[name] += 1
         return f"{name}_{counts[name] - 1}"
 
-    for element in (*container.connections, *container.events):
+    for element in (*(one for each in container.connections for one in each._directions()), *container.events):
         yield key(element, path), element
     for block in container.blocks:
         yield (name := key(block, path)), block

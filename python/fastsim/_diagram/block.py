@@ -9,7 +9,7 @@ import numpy as np
 
 from .cell import Cell, Element, defining_names, refuse_tracing
 from .numeric import Numbers, flat_numbers
-from .ports import PortReference, Ports
+from .ports import PortReference, Ports, Side
 from .protocol import Now, Updates, Value
 from .recording import Recording
 from .registers import Engine, Register
@@ -87,6 +87,11 @@ class Block(Element):
         """Index it to name output ports."""
         return Ports(self, "output")
 
+    def _declare(self, side: Side, register: Any) -> None:
+        if labels := getattr(register, "_mapping", None):
+            setattr(self, f"{side}_port_labels", labels)
+        Register(self, side).resize(len(register))
+
     @property
     def inputs(self) -> Register:
         """The present values at the input ports."""
@@ -94,7 +99,7 @@ class Block(Element):
 
     @inputs.setter
     def inputs(self, register: Any) -> None:
-        self.inputs.resize(len(register))
+        self._declare("input", register)
 
     @property
     def outputs(self) -> Register:
@@ -103,7 +108,7 @@ class Block(Element):
 
     @outputs.setter
     def outputs(self, register: Any) -> None:
-        self.outputs.resize(len(register))
+        self._declare("output", register)
 
     @_Default
     def engine(self) -> Engine | None:

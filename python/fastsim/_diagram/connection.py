@@ -1,5 +1,6 @@
 """Wires."""
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,6 +53,10 @@ class Connection(Element):
     def __repr__(self) -> str:
         return f"Connection({', '.join(map(repr, [self.source, *self.targets]))})"
 
+    def _directions(self) -> list["Connection"]:
+        """The connections of one direction each that it consists of."""
+        return [self]
+
     def get_blocks(self) -> list[Block]:
         """The blocks that it joins, each once."""
         return list({id(end.block): end.block for end in [self.source, *self.targets]}.values())
@@ -71,3 +76,23 @@ class Connection(Element):
 
     def _restart(self) -> None:
         self._held = np.zeros(len(self))
+
+
+class Duplex(Connection):
+    """Deprecated: a Connection each way between the same port numbers of two blocks."""
+
+    def __init__(self, source: Block | PortReference, target: Block | PortReference) -> None:
+        warnings.warn("Duplex is deprecated: use two Connections", DeprecationWarning, stacklevel=2)
+        super().__init__(source, target)
+        self._back = Connection(target, source)
+
+    def _directions(self) -> list[Connection]:
+        return [self, self._back]
+
+    def on(self) -> None:
+        super().on()
+        self._back.on()
+
+    def off(self) -> None:
+        self._back.off()
+        super().off()

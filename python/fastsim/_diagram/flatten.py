@@ -69,8 +69,9 @@ class Diagram:
     def _add_container(self, container: Container, path: str) -> None:
         self._add_events(container.events, container if isinstance(container, Subsystem) else None, path)
         for k, connection in enumerate(container.connections):
-            self._name(connection, f"{path}connections[{k}]")
-            self.connections.append(connection)
+            for direction in connection._directions():
+                self._name(direction, f"{path}connections[{k}]")
+                self.connections.append(direction)
         for k, block in enumerate(container.blocks):
             if not isinstance(block, Block) or isinstance(block, Interface):
                 raise TypeError(f"{path}blocks[{k}] is {block!r}, but must be a block other than an Interface")

@@ -1,7 +1,5 @@
 """The block library. Its names, arguments and ports are PathSim's."""
 
-import sys as _sys
-
 import numpy as np
 
 from ..events import Schedule, ScheduleList, ZeroCrossing, ZeroCrossingDown, ZeroCrossingUp
@@ -126,12 +124,3 @@ __all__ = [
     "np", "DynamicOperator", "Operator", "Schedule", "ScheduleList", "ZeroCrossing", "ZeroCrossingDown",
     "ZeroCrossingUp",
 ]  # fmt: skip
-
-# PathSim has a submodule for each few blocks. Here all of those names lead back to this package.
-_SUBMODULES = """
-    adder amplifier bvp comparator constraint converters counter ctrl dae delay differentiator discrete divider dynsys
-    filters fmu function integrator kalman logic lti math multiplier noise ode relay rf rng scope sources spectrum
-    splitter switch table wrapper
-"""
-for _name in _SUBMODULES.split():
-    globals()[_name] = _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

@@ -125,6 +125,12 @@ class Spectrum(_Recorder):
         super()._check()
         self._require(self._numbers("freq").ndim == 1, "freq must be a list of frequencies")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # What has been summed so far belongs to the old settings.
+        if name in ("freq", "t_wait", "alpha"):
+            self.state = 0.0
+
     def _start(self, width: int) -> Updates:
         # The real parts, the imaginary parts, and the total weight.
         return {"x": np.zeros(2 * width * vector(self.freq).size + 1)}

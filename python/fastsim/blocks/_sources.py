@@ -10,6 +10,9 @@ from ._base import Builtin
 from ._callables import Source
 from ._values import traced, vector
 
+# Stands in for the length of a ramp that is a jump, and so is never in use.
+_TINY = 1e-150
+
 
 class Generator(Builtin):
     """A block without inputs."""
@@ -222,5 +225,6 @@ class PulseSource(Generator):
         risen, falls, fallen = self._corners()
         began = self.tau + np.maximum(np.floor((s.t_piece - self.tau) / self.T), 0.0) * self.T
         piece, age = s.t_piece - began, s.t - began
-        level = np.where(piece < risen, age / self.t_rise, np.where(piece < falls, 1.0, (fallen - age) / self.t_fall))
+        rising, falling = age / np.maximum(self.t_rise, _TINY), (fallen - age) / np.maximum(self.t_fall, _TINY)
+        level = np.where(piece < risen, rising, np.where(piece < falls, 1.0, falling))
         return self.amplitude * np.where((piece < 0) | (piece >= fallen), 0.0, level)

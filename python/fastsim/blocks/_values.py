@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._diagram.protocol import Value
+from .._errors import SimulationError
 from .._trace import Parameter, Tracer, current_trace, is_traced
 
 # Above this share of non-zero entries, a large matrix is multiplied as a dense one.
@@ -56,9 +57,9 @@ def scalar(value: Value) -> Value:
 
 
 def traced(value: Value, dtype: str = "float64") -> Value:
+    """An array that a traced value can index."""
     trace = current_trace()
-    assert trace is not None
-    return trace.lift(value, dtype)
+    return numbers(value).astype(dtype) if trace is None else trace.lift(value, dtype)
 
 
 def ports(u: Value, count: int) -> Value:
@@ -74,7 +75,10 @@ def pushed(line: Value, newest: Value) -> Value:
 def checked(value: Value, ok: Value, message: str) -> Value:
     """`value`, or a SimulationError at run time unless `ok`."""
     trace = current_trace()
-    assert trace is not None
+    if trace is None:
+        if not ok:
+            raise SimulationError(message)
+        return value
     return trace.wrap(trace.builder.guard(traced(value).value, traced(ok, "bool").value, message))
 
 
