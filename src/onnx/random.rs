@@ -32,6 +32,16 @@ fn split_mix(b: &mut Builder, state: Value, positions: Value) -> Result<Value> {
     Ok(x)
 }
 
+/// The integers up to `count`, from two short tables, so that a huge draw allocates nothing at import.
+fn positions(b: &mut Builder, count: usize) -> Result<Value> {
+    let width = count.clamp(1, 1 << 14);
+    let (rows, columns) = (b.iota_along(2, 0, count.div_ceil(width))?, b.iota(width)?);
+    let starts = with(b, Binary::Mul, rows, width as u64)?;
+    let grid = b.add(starts, columns)?;
+    let all = b.flatten(grid)?;
+    b.slice(all, 0, 0, count, 1)
+}
+
 impl Node<'_, '_> {
     /// An i64 scalar that differs between seeds, draws, loop trips and calls of this method.
     /// The node's `seed` attribute stands in where the user gave no seed.
@@ -50,7 +60,7 @@ impl Node<'_, '_> {
     pub fn uniform(&mut self, shape: &[usize]) -> Result<Value> {
         let ty = Type::new(DType::F64, shape);
         self.check_size(&ty)?;
-        let (key, positions) = (self.random_key()?, self.iota(ty.size())?);
+        let (key, positions) = (self.random_key()?, positions(self, ty.size())?);
         let bits = split_mix(self, key, positions)?;
         let mantissa = with(self, Binary::And, bits, (1 << 52) - 1)?;
         let whole = self.convert(mantissa, DType::F64)?;

@@ -122,6 +122,11 @@ def test_each_trip_of_a_loop_draws_its_own_numbers():
     assert len(np.unique(ONNXFunction(model(text)).run({"n": 50})["y"])) == 50
 
 
+def test_a_large_draw_repeats_no_number():
+    drawn = ONNXFunction(model("g () => (float[A] y) { y = RandomUniform <shape = [40000]> () }"), seed=0).run({})["y"]
+    assert (len(np.unique(drawn)), round(drawn.mean(), 2)) == (40000, 0.5)
+
+
 def test_random_operators_are_refused_in_a_feedthrough_block_and_in_a_trace():
     with pytest.raises(ModelError, match="random.*sample_time"):
         driven(ONNXFunction(model(NOISY)))[0].run(0.1)

@@ -51,6 +51,12 @@ def test_a_tensor_past_the_limit():
         ONNXFunction(file)
 
 
+def test_padding_is_measured_before_its_indices_are_built():
+    file = model('g (float[3, 5] x) => (float[] y) { y = Pad <mode = "reflect"> (x, pads) }', pads=[2**22, 2**22, 0, 0])
+    with pytest.raises(ModelError, match=r"\[4194307, 4194309\] passes the limit"):
+        ONNXFunction(file)
+
+
 def test_memory_past_the_limit():
     chain = " ".join(f"v{step + 1} = Sin(v{step})" for step in range(20))
     with pytest.raises(ModelError, match="limit.*bytes of memory"):

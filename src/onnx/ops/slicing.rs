@@ -201,6 +201,9 @@ fn pad(n: &mut Node) -> Result<()> {
 
 fn bordered(b: &mut Builder, x: Value, pads: &[(i64, i64)], border: Border) -> Result<Value> {
     let mut x = window::crop(b, x, pads)?;
+    // The tables of indices are built axis by axis, so the whole result is checked first.
+    let padded = |(&length, pad): (&usize, &(i64, i64))| length + (pad.0.max(0) + pad.1.max(0)) as usize;
+    b.check_size(&Type { dtype: b.dtype(x), shape: b.shape(x).iter().zip(pads).map(padded).collect() })?;
     for (axis, &(before, after)) in pads.iter().enumerate().rev().filter(|(_, pad)| pad.0 > 0 || pad.1 > 0) {
         let length = b.ty(x).shape[axis] as i64;
         ensure!(length > 0, "axis {axis} has no elements to pad it with");
