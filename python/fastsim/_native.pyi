@@ -201,7 +201,6 @@ class System:
         clocks: Function | None,
         guard_values: Function | None,
         guards: Sequence[tuple[str, bool]],
-        scans_steps: bool,
         settle: Function | None,
         stages: Sequence[tuple[Sequence[int], Function | None, bool, bool]],
         stepped: Function | None,

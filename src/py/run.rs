@@ -44,7 +44,7 @@ pub struct PySystem(pub Arc<System>);
 impl PySystem {
     #[new]
     #[pyo3(signature = (
-        rate, *, clocks, guard_values, guards, scans_steps, settle, stages, stepped, stepped_changes_values,
+        rate, *, clocks, guard_values, guards, settle, stages, stepped, stepped_changes_values,
         pauses_at_samples
     ))]
     #[allow(clippy::too_many_arguments)]
@@ -53,7 +53,6 @@ impl PySystem {
         clocks: Given<'_>,
         guard_values: Given<'_>,
         guards: Vec<(String, bool)>,
-        scans_steps: bool,
         settle: Given<'_>,
         stages: Vec<(Vec<usize>, Given<'_>, bool, bool)>,
         stepped: Given<'_>,
@@ -66,7 +65,6 @@ impl PySystem {
             clocks: reading(clocks),
             guard_values: reading(guard_values),
             guards: guards.into_iter().map(guard).collect::<PyResult<_>>()?,
-            scans_steps,
             settle: jump(settle),
             stages: stages.into_iter().map(stage).collect(),
             stepped: jump(stepped),

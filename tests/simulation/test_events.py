@@ -23,6 +23,7 @@ from fastsim.blocks import (
     Source,
     StepSource,
     Switch,
+    TriangleWaveSource,
 )
 from fastsim.events import Condition, Event, Schedule, ScheduleList, ZeroCrossing, ZeroCrossingDown, ZeroCrossingUp
 from fastsim.solvers import EUF, GEAR52A, RK4, RKDP54, SSPRK22, Stiff
@@ -137,6 +138,21 @@ def test_a_guard_that_returns_within_an_adaptive_step_is_seen():
     event = ZeroCrossing(lambda t: (clock.state[0] - 40) * (clock.state[0] - 70))
     accurate(clock, events=[event])[0].run(100)
     assert_allclose(list(event), [40, 70])
+
+
+@both_ways
+@pytest.mark.parametrize("level", [0.0, 0.9, 0.9999])
+@pytest.mark.parametrize("solver", [RKDP54, Stiff])
+def test_steps_follow_a_guard_while_the_states_are_at_rest(solver, level, how):
+    event = ZeroCrossingUp(how(lambda t: np.sin(2 * np.pi * (t - 0.1)) - level))
+    chain(ramp(), events=[event], Solver=solver)[0].run(50)
+    assert_allclose(list(event), 0.1 + math.asin(level) / (2 * np.pi) + np.arange(50), rtol=1e-9)
+
+
+def test_pulse_width_modulation_with_an_adaptive_solver():
+    sim, scope = chain(TriangleWaveSource(3.0), Comparator(-0.25, span=[0, 1]), Integrator(), Solver=RKDP54)
+    sim.run(100)
+    assert last(scope) == pytest.approx(25, abs=1e-8)
 
 
 @both_ways

@@ -1,7 +1,8 @@
 """What can fire, and in which order the responses run."""
 
-from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
 
 from .cell import Cell, Symbol
 from .flatten import Diagram
@@ -9,7 +10,10 @@ from .graph import components
 from .parts import Part, Timer
 from .reader import Piece
 from .subsystem import Subsystem
-from .wiring import Wiring
+from .wiring import Port, Wiring
+
+# A block stands for its actions, and a port for one of its outputs.
+Node: TypeAlias = Cell | Port
 
 
 class Trigger(NamedTuple):
@@ -27,7 +31,7 @@ class Action(NamedTuple):
     cell: Cell
     # "tick" or "cross" for a block's own, or "event".
     kind: str
-    index: int
+    position: int
     trigger: int
     piece: Piece | None
 
@@ -55,7 +59,8 @@ class Schedule:
         self.guards = [Trigger([member], None, gates[member[0]]) for member in members]
         self.guard_of = {member: len(self.clocks) + k for k, member in enumerate(members)}
 
-        first, owned = [], {block._cell: self._actions(block._cell, False) for block in diagram.blocks}
+        first: list[Action] = []
+        owned = {block._cell: self._actions(block._cell, False) for block in diagram.blocks}
         for event, block in diagram.events:
             is_own = block is not None and not isinstance(block, Subsystem)
             (owned[block._cell] if block is not None and is_own else first).extend(self._actions(event._cell, True))
@@ -82,10 +87,9 @@ class Schedule:
     def is_level(self, action: Action) -> bool:
         """Whether it looks at its own guard among the ticks, so that a switch downstream of one follows at once."""
         is_compiled = action.kind == "cross" and action.piece is not None
-        return is_compiled and self.parts[action.cell].directions[action.index] == "level"
+        return is_compiled and self.parts[action.cell].directions[action.position] == "level"
 
-    def _needs(self, node: Cell | tuple[Cell, int]) -> Iterator[Cell | tuple[Cell, int]]:
-        """A block stands for its actions, and a pair for one of its outputs."""
+    def _needs(self, node: Node) -> Iterator[Node]:
         if isinstance(node, tuple):
             yield from self._wiring.port_needs(node)
             yield from [node[0]] * (node[0] in self._owned)
@@ -97,19 +101,26 @@ class Schedule:
                 if symbol.kind in ("input", "output"):
                     yield from filter(None, self._wiring.ports_of(symbol))
 
+    def _ordered(self, cells: Sequence[Cell], within: set[Node] | None = None) -> list[list[Node]]:
+        """The groups that these blocks need, the last first."""
+
+        def needs(node: Node) -> Iterator[Node]:
+            return (other for other in self._needs(node) if within is None or other in within)
+
+        return components(list[Node](cells), needs)[::-1]
+
     def _data_flow_order(self) -> list[Cell]:
         """Each block after those that it reads. A cycle starts with the block that is listed first."""
+        if len(self._owned) < 2:
+            return list(self._owned)
         positions, order = {cell: k for k, cell in enumerate(self._owned)}, []
-        pending = components(self._owned, self._needs)[::-1] if len(positions) > 1 else [[*positions]]  # type: ignore[arg-type]
+        pending = self._ordered(list(self._owned))
         while pending:
             group = pending.pop()
             cells = sorted((node for node in group if isinstance(node, Cell)), key=positions.__getitem__)
             order.extend(cells[:1])
             if len(cells) > 1:
-                rest = set(group) - {cells[0]}
-                pending.extend(
-                    components(cells[1:], lambda node, rest=rest: filter(rest.__contains__, self._needs(node)))[::-1]
-                )  # type: ignore[arg-type, misc]
+                pending.extend(self._ordered(cells[1:], set(group) - {cells[0]}))
         return order
 
     def reordered(self) -> list[Cell]:
@@ -121,13 +132,16 @@ class Schedule:
             lowest = min(lowest, positions[cell])
         return early[::-1]
 
-    @staticmethod
-    def _cut(actions: list[Action]) -> list[list[Action]]:
-        stages: list[list[Action]] = []
-        for action in actions:
-            last = stages[-1][-1] if stages else None
-            if last and last.piece and action.piece and (last.kind == "event") == (action.kind == "event"):
-                stages[-1].append(action)
-            else:
-                stages.append([action])
-        return stages
+    def _cut(self, actions: list[Action]) -> list[list[Action]]:
+        """Crossings upstream of a tick are a stage of their own, before which the run loop looks at their guards."""
+        crossings = {action.cell for action in actions if action.kind == "cross" and not self.is_level(action)}
+        ticking = [action.cell for action in actions if action.kind == "tick"] if crossings else []
+        upstream = crossings.intersection(node for group in self._ordered(ticking) for node in group)
+
+        def kind(action: Action) -> Hashable:
+            if action.piece is None:
+                return action
+            is_apart = action.kind == "cross" and action.cell in upstream and not self.is_level(action)
+            return action.cell if is_apart else action.kind == "event"
+
+        return [list(stage) for _, stage in groupby(actions, kind)]

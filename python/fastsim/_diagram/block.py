@@ -171,7 +171,7 @@ class Block(Element):
         """Assigns several constructor arguments, which only have to be valid together."""
         refuse_tracing(f"calls {type(self).__name__}.set")
         attributes = vars(self)
-        for name in values.keys() - (attributes.keys() & defining_names(type(self))):
+        for name in values.keys() - (attributes.keys() & defining_names(self)):
             raise TypeError(f"{type(self).__name__} has no parameter named {name!r}")
         old = {name: attributes[name] for name in values}
         attributes.update(values)

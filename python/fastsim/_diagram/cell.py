@@ -1,7 +1,7 @@
 """What a block, event or connection keeps for the simulator, and how changes to it are noticed."""
 
 from contextvars import ContextVar
-from functools import cache
+from functools import lru_cache
 from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -220,15 +220,21 @@ def numbers_of(value: Any) -> Any:
 _HOOKS = frozenset(name for name in vars(Definition) if not name.startswith("__"))
 
 
-@cache
-def defining_names(cls: type) -> frozenset[str]:
+def defining_names(element: "Element") -> frozenset[str]:
     """The attributes that compiled code depends on: the constructor arguments of the classes that define it."""
-    names = set(cls._also_defining)  # type: ignore[attr-defined]
+    cls: Any = type(element)
+    return _defining_names(cls)
+
+
+# Bounded, or it would keep classes that are defined in functions, and all that those refer to.
+@lru_cache(maxsize=256)
+def _defining_names(cls: Any) -> frozenset[str]:
+    names = set(cls._also_defining)
     for base in cls.__mro__:
         code = getattr(vars(base).get("__init__"), "__code__", None)
         if code and (base.__module__.startswith("fastsim.") or _HOOKS & vars(base).keys()):
             names.update(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
-    return frozenset(names | set(cls._tunable))  # type: ignore[attr-defined]
+    return frozenset(names | set(cls._tunable))
 
 
 class Element(Definition):
@@ -250,7 +256,7 @@ class Element(Definition):
         vars(self)["_cell"] = Cell(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self._switches and name not in defining_names(type(self)):
+        if name not in self._switches and name not in defining_names(self):
             return super().__setattr__(name, value)
         refuse_tracing(f"assigns {type(self).__name__}.{name}")
         attributes = vars(self)

@@ -151,8 +151,8 @@ class Driver:
             self.session.end_action()
 
     def _sample(self, live: Live) -> None:
-        if live.has_updates:
-            # What `update` leaves in attributes must be for the accepted step, and not for its last stage.
+        if live.has_side_effects:
+            # What callbacks leave in attributes must be for the accepted step, and not for its last stage.
             self.session.evaluate_signals()
         t, dt = float(self.session.clock[0]), live.run.last_step
         for block in live.samplers:
@@ -165,7 +165,7 @@ class Driver:
             return cell.owner.resolve(t)  # type: ignore[no-any-return]
         name, wired = live.diagram.names[cell], live.diagram.wired_outputs[cell]
         respond = cell.owner._tick if action.kind == "tick" else cell.owner._cross
-        for state, value in respond(Numbers(cell.owner, t, name), action.index).items():
+        for state, value in respond(Numbers(cell.owner, t, name), action.position).items():
             if state == "y" and np.size(value) < wired:
                 raise ValueError(
                     f"output {wired - 1} of {name} is connected, but the block gives {np.size(value)} value(s)"

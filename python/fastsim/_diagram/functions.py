@@ -41,7 +41,7 @@ class Functions:
     def _frame(self, cause: int | None = None) -> Frame:
         return Frame(self.layout, self.wiring, self._root_options, cause=cause)
 
-    def system(self, *, guards_are_cheap: bool, pauses_at_samples: bool) -> _native.System:
+    def system(self, *, pauses_at_samples: bool) -> _native.System:
         schedule, parts = self.schedule, self.parts.values()
         guards = [member for guard in schedule.guards for member in guard.members]
         return _native.System(
@@ -49,7 +49,6 @@ class Functions:
             clocks=self._clocks() if schedule.clocks else None,
             guard_values=self._guards() if guards else None,
             guards=[(self.parts[cell].directions[k], not isinstance(cell.owner, Event)) for cell, k in guards],
-            scans_steps=guards_are_cheap,
             settle=self._settle(),
             stages=[self._stage(actions) for actions in schedule.stages],
             stepped=self._stepped(),
@@ -195,7 +194,7 @@ class Functions:
     def _condition(self, frame: Frame, action: Action, trigger: int) -> int:
         guards = self.parts[action.cell].guards
         if guards and self.schedule.is_level(action):
-            return frame.is_positive(frame.element(frame.apply(guards, _gates(action.cell))[0][0], action.index))
+            return frame.is_positive(frame.element(frame.apply(guards, _gates(action.cell))[0][0], action.position))
         return frame.is_positive(frame.element(frame.cause, trigger))
 
     @staticmethod

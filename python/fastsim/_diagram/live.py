@@ -57,12 +57,9 @@ class Live:
         self.shapes = {cell: {name: x.shape for name, x in found.items()} for cell, found in compiler.tunables.items()}
         self._sort_elements(compiler)
         impure = {cell for (cell, _), note in compiler.notes.items() if note.impure}
-        in_steps = [callback.cell for callback in compiler.callbacks if not isinstance(callback.cell.owner, Event)]
-        self.system = functions.system(
-            guards_are_cheap=not compiler.callbacks,
-            # What such Python changes must reach the compiled code, which can only happen between steps.
-            pauses_at_samples=bool(self.samplers or impure.intersection(in_steps)),
-        )
+        # Such Python must run even if nothing reads its result, and what it changes must reach the compiled code.
+        self.has_side_effects = any(one.cell in impure and isinstance(one.cell.owner, Block) for one in compiler.callbacks)
+        self.system = functions.system(pauses_at_samples=bool(self.samplers) or self.has_side_effects)
         scopes = [(functions.inputs(block), *self._sampling(block)) for block in self.recorders]
         self.vectors = self.layout.new_vectors()
         self.continuous, self.discrete, self.parameters = self.vectors
@@ -79,17 +76,17 @@ class Live:
         self.samplers = [block for block in blocks if overrides(block, "sample", Block)]
         self.in_python = {block._cell for block in blocks if runs_in_python(block)}
         self.has_subclasses = any(map(_is_users, elements))
-        self.has_updates = any(overrides(block, "update", Block) for block in blocks)
         self.histories = [block for block in blocks if "#history" in compiler.starts[block._cell]]
         # The elements that a reset must visit: the initial vectors do not cover them, or are out of date.
         self.visited: dict[Cell, None] = dict.fromkeys(one._cell for one in elements if self._needs_reset(one))
-        self.mutables = [
+        # Each element and attribute that can change in place, with what it held.
+        self.mutables: list[list[Any]] = [
             [element, name, frozen(value)]
             for element in elements
-            for name in defining_names(type(element)) - {"events", "targets"}
+            for name in defining_names(element) - {"events", "targets"}
             if isinstance(value := vars(element).get(name), list | np.ndarray | dict)
         ]
-        self.lists = [(one, name, list(getattr(one, name))) for one in self.diagram.containers for name in _LISTS]
+        self.lists: list[tuple[Any, str, list[Any]]] = [(one, name, list(getattr(one, name))) for one in self.diagram.containers for name in _LISTS]
         self.lists += [(one, "events", list(one.events)) for one in blocks if one.events or _is_users(one)]
 
     def _needs_reset(self, element: Element) -> bool:

@@ -82,7 +82,7 @@ def tunables_of(element: Element) -> dict[str, Array]:
 
 def holds_parameters(element: Element) -> bool:
     attributes = vars(element)
-    return any(parameters_in(attributes.get(name)) for name in defining_names(type(element)))
+    return any(parameters_in(attributes.get(name)) for name in defining_names(element))
 
 
 def history_span(block: Block) -> float | None:
@@ -102,7 +102,7 @@ class Compiler:
         self.parts: dict[Cell, Part] = {}
         self.pieces: list[Piece] = []
         self.callbacks: list[Callback] = []
-        self.notes: dict[tuple[Cell, str], PythonCallback] = {}
+        self.notes: dict[tuple[Cell, Any], PythonCallback] = {}
         self.surprises: list[tuple[Cell, PythonCallback]] = []
         self._open: set[Cell] = set()
         self.starts: dict[Cell, dict[str, Array]] = {cell: {} for cell in diagram.names}
@@ -160,7 +160,7 @@ class Compiler:
 
     def note(self, cell: Cell, function: Any, reason: str, *, impure: bool) -> None:
         callback = PythonCallback(self.diagram.names[cell], describe(function), reason, impure)
-        self.notes.setdefault((cell, callback.function), callback)
+        self.notes.setdefault((cell, id(getattr(function, "__func__", function))), callback)
         # Nobody expects an event's functions or a subclass's methods to be compiled.
         if isinstance(cell.owner, Block) and getattr(function, "__self__", None) is not cell.owner:
             self.surprises.append((cell, callback))
@@ -233,7 +233,8 @@ class _EventTracing(_Tracing):
                     reader.act(event.func_act)
                 return reader.finish()
         except NeedsPython as needs:
-            return self.in_python(needs)
+            self.in_python(needs)
+            return None
 
 
 class _BlockTracing(_Tracing):
@@ -272,7 +273,8 @@ class _BlockTracing(_Tracing):
             if "y" in start and start["y"].size == 1 < wired and "y" not in self.cell.learned:
                 start["y"] = np.full(wired, start["y"].item())
                 raise Grown from None
-            return self.in_python(needs)
+            self.in_python(needs)
+            return None
 
     def _trace_clocks(self, block: Block, part: Part) -> None:
         if overrides(block, "_clocks"):

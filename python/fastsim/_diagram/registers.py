@@ -80,7 +80,7 @@ class Register:
         return len(self._values())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.to_array())
+        yield from self.to_array()
 
     def __contains__(self, key: Any) -> bool:
         return key in labels_of(self._block, self._side) or isinstance(key, int)

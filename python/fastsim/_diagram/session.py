@@ -1,5 +1,6 @@
 """Keeps a simulation's compiled code in step with its diagram, and gives Python the live values."""
 
+import sys
 import time
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,14 @@ from .subsystem import Subsystem
 
 if TYPE_CHECKING:
     from .._simulation import Simulation
+
+
+def _levels_to_user() -> int:
+    """The stack level, seen from the caller, of the first frame outside this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastsim."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 class Session:
@@ -187,7 +196,7 @@ class Session:
         for cell, note in compiler.surprises:
             if note.function not in cell.warned:
                 cell.warned.add(note.function)
-                warnings.warn(f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=6)
+                warnings.warn(f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=_levels_to_user())
 
     def delinearize(self) -> None:
         if self.is_linearized:

@@ -48,7 +48,7 @@ class Event(Element):
 
     def __iter__(self) -> Iterator[float]:
         refuse_tracing("reads the times of an event")
-        return iter(self._recording.rows()[:, 0].tolist())
+        return map(float, self._recording.rows()[:, 0])
 
     def on(self) -> None:
         """Lets the event fire from now on."""

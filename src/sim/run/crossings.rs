@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::scan::{SAMPLES, Scan};
 use super::{Caller, Direction, Routine, State, Stop, System, rounding};
 use crate::sim::solver::Stepper;
 
-/// Where an adaptive step is looked into, so that a guard cannot cross and come back unseen as easily.
-const SCAN: [f64; 3] = [0.25, 0.5, 0.75];
+/// A guard that is further than this past zero when it is located has jumped, which is no rounding error.
+const NOISE: f64 = 1e-6;
 
 fn crosses(direction: Direction, before: f64, after: f64) -> bool {
     let (up, down) = (before < 0.0 && after >= 0.0, before > 0.0 && after <= 0.0);
@@ -47,7 +48,14 @@ pub struct Crossings {
     hits: Vec<(usize, f64, f64)>,
     /// The continuous state at that crossing, before any action.
     hit_state: Vec<f64>,
+    /// The least and the greatest value since the guard was last located.
+    ranges: Vec<[f64; 2]>,
     point: Vec<f64>,
+    scan: Scan,
+    /// The longest next step that still follows the guards.
+    pub longest_step: f64,
+    /// Whether the first of `hits` never got clear of its own rounding error before it crossed.
+    pub hit_in_noise: bool,
 }
 
 impl Crossings {
@@ -60,6 +68,10 @@ impl Crossings {
             after: zeros.clone(),
             probe: zeros.clone(),
             counts_from: vec![f64::NEG_INFINITY; zeros.len()],
+            ranges: vec![[0.0; 2]; zeros.len()],
+            scan: Scan::new(zeros.len()),
+            longest_step: f64::INFINITY,
+            hit_in_noise: false,
             armed: zeros,
             resting: Vec::new(),
             hits: Vec::new(),
@@ -95,6 +107,8 @@ impl Crossings {
             } else if value.is_nan() {
                 return Err(Stop::NanGuard { guard, time });
             }
+            let [least, greatest] = &mut self.ranges[guard];
+            (*least, *greatest) = (least.min(*value), greatest.max(*value));
         }
         Ok(())
     }
@@ -139,6 +153,19 @@ impl Crossings {
         }
         self.before.copy_from_slice(&self.probe);
         self.find_resting(state);
+        Ok(())
+    }
+
+    /// As `after_jumps` within a round, for some guards only. It leaves the others to be looked at later.
+    pub fn within_round(
+        &mut self,
+        state: &State,
+        guards: impl Iterator<Item = usize>,
+        mut fire: impl FnMut(usize),
+    ) -> Result<(), Stop> {
+        self.point.copy_from_slice(&state.continuous);
+        self.evaluate(state.time, state)?;
+        guards.filter(|&guard| self.has_crossed(guard, state.time, self.probe[guard])).for_each(&mut fire);
         Ok(())
     }
 
@@ -207,25 +234,51 @@ impl Crossings {
     pub fn search(&mut self, start: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {
         self.follow_departures(start, state, stepper)?;
         self.hits.clear();
-        let scan = if self.system.scans_steps && stepper.is_adaptive() { &SCAN[..] } else { &[] };
+        if stepper.is_adaptive() {
+            self.scan(start, state, stepper)?;
+        }
         let mut low = start;
-        for &fraction in scan {
+        while let Some(fraction) = self.scan.suspects.pop() {
             let time = start + fraction * (state.time - start);
-            stepper.estimate(time, state.constants(), &mut self.point)?;
-            self.evaluate(time, state)?;
-            if self.before.iter().zip(&self.probe).all(|(before, value)| before * value > 0.0 || before == value) {
-                continue;
-            }
-            if self.search_between(low, time, state, stepper)? {
+            if low < time && self.search_between(low, time, state, stepper)? {
+                self.scan.suspects.clear();
                 return Ok(true);
             }
             low = time;
         }
-        self.search_between(low, state.time, state, stepper)
+        if !stepper.is_adaptive() || low > start {
+            self.evaluate_within(state.time, state, stepper)?;
+        }
+        self.search_evaluated(low, state.time, state, stepper)
+    }
+
+    /// Leaves the values at the end of the step in `probe`.
+    fn scan(&mut self, start: f64, state: &State, stepper: &mut Stepper) -> Result<(), Stop> {
+        let length = state.time - start;
+        self.scan.set(0, &self.before);
+        for sample in 1..SAMPLES {
+            let time = state.time - length * (SAMPLES - 1 - sample) as f64 / (SAMPLES - 1) as f64;
+            stepper.estimate(time, state.constants(), &mut self.point)?;
+            self.evaluate(time, state)?;
+            self.scan.set(sample, &self.probe);
+        }
+        self.longest_step = length * self.scan.examine();
+        Ok(())
     }
 
     fn search_between(&mut self, low: f64, high: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {
         self.evaluate_within(high, state, stepper)?;
+        self.search_evaluated(low, high, state, stepper)
+    }
+
+    /// `probe` holds the values at `high`.
+    fn search_evaluated(
+        &mut self,
+        low: f64,
+        high: f64,
+        state: &mut State,
+        stepper: &mut Stepper,
+    ) -> Result<bool, Stop> {
         let crossed = self.probe_crossings(high) > 0;
         if crossed {
             let time = self.narrow(low, high, state, stepper)?;
@@ -304,6 +357,11 @@ impl Crossings {
                 self.hits.push((guard, self.before[guard].signum(), self.probe[guard]));
             }
         }
+        self.hit_in_noise = self.hits.first().is_some_and(|&(guard, _, past)| {
+            let reach = self.ranges[guard][usize::from(past < 0.0)].abs();
+            past.abs() < NOISE && reach < 64.0 * past.abs()
+        });
+        self.hits.iter().for_each(|&(guard, ..)| self.ranges[guard] = [0.0; 2]);
         state.time = chosen;
         state.continuous.copy_from_slice(&self.point);
         self.hit_state.clone_from(&self.point);

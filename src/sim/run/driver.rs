@@ -149,6 +149,7 @@ impl Run {
     pub fn begin(&mut self, dt: f64) {
         (self.first_step, self.last_step) = (dt, dt);
         self.stepper.begin(self.state.time);
+        self.crossings.iter_mut().for_each(|crossings| crossings.longest_step = f64::INFINITY);
         self.instant.needs_sample = true;
         self.instant.rounds = self.instant.rounds.min(1);
         self.touch();
@@ -211,7 +212,11 @@ impl Run {
 
     #[inline]
     fn next_stop(&self, end: f64) -> f64 {
-        if self.next_tick < end - rounding(end) { self.next_tick } else { end }
+        let stop = if self.next_tick < end - rounding(end) { self.next_tick } else { end };
+        let Some(crossings) = &self.crossings else { return stop };
+        // A guard that is all noise, or has a corner, must not bring the run to a crawl.
+        let longest = crossings.longest_step.max(self.first_step).max(1e3 * rounding(self.state.time));
+        if stop - self.state.time > 1.25 * longest { self.state.time + longest } else { stop }
     }
 
     #[inline]
@@ -251,7 +256,7 @@ impl Run {
         crossings.hits().for_each(|guard| self.fired[self.tick_times.len() + guard] = 1.0);
         let Some(guard) = crossings.hits().next() else { return Ok(None) };
         let time = self.state.time;
-        let close = time - self.last_crossing <= CLOSE * time.abs().max(self.first_step);
+        let close = crossings.hit_in_noise || time - self.last_crossing <= CLOSE * time.abs().max(self.first_step);
         (self.last_crossing, self.close_crossings) = (time, if close { self.close_crossings + 1 } else { 0 });
         if self.close_crossings >= ENDLESS {
             return Err(Stop::Zeno { guard, time });
@@ -339,8 +344,23 @@ impl Run {
         Ok(true)
     }
 
+    /// See [`Stage::triggers`](super::Stage::triggers).
+    fn catch_jumps(&mut self, index: usize) -> Result<(), Stop> {
+        let (stage, clocks) = (&self.system.stages[index], self.tick_times.len());
+        let Some(crossings) = &mut self.crossings else { return Ok(()) };
+        let has_sequel = clocks > 0 && index + 1 < self.stages.len();
+        if stage.external || !has_sequel || stage.triggers.iter().any(|&trigger| trigger < clocks) {
+            return Ok(());
+        }
+        let guards = stage.triggers.iter().filter(|&&trigger| !self.ticked[trigger]).map(|trigger| trigger - clocks);
+        crossings.within_round(&self.state, guards, |guard| self.fired[clocks + guard] = 1.0)?;
+        stage.triggers.iter().for_each(|&trigger| self.ticked[trigger] |= self.fired[trigger] != 0.0);
+        Ok(())
+    }
+
     fn run_stages(&mut self, observer: &mut impl Observer) -> Result<Option<usize>, Stop> {
         while let Some(index) = self.instant.stage.filter(|&index| index < self.stages.len()) {
+            self.catch_jumps(index)?;
             let stage = &self.system.stages[index];
             let mut fired = stage.triggers.iter().filter(|&&trigger| self.fired[trigger] != 0.0).peekable();
             let runs = fired.peek().is_some();

@@ -11,6 +11,7 @@ mod crossings;
 mod driver;
 mod observer;
 mod recorder;
+mod scan;
 mod system;
 
 pub use crossings::LastCrossings;

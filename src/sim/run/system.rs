@@ -131,7 +131,8 @@ pub struct Guard {
 
 /// Actions that run together. Triggers are numbered clocks first, then guards.
 pub struct Stage {
-    /// The stage runs if one of these fired.
+    /// The stage runs if one of these fired. If all are guards and it is not external, it also runs for those that
+    /// earlier stages of the round have carried across zero, so that later stages see its work.
     pub triggers: Vec<usize>,
     /// Its cause has a 1 for each trigger of the system that fired, and a 0 for each other.
     pub jump: Option<Arc<Routine>>,
@@ -150,8 +151,6 @@ pub struct System {
     /// Gives each guard's value, and then a vector that is zero where a guard is switched off.
     pub guard_values: Option<Arc<Routine>>,
     pub guards: Vec<Guard>,
-    /// Whether guards are cheap enough to look at inside each adaptive step as well as at its end.
-    pub scans_steps: bool,
     /// Picks the current piece of each piecewise source, before and after each round of stages. Its cause is empty.
     pub settle: Option<Arc<Routine>>,
     pub stages: Vec<Stage>,

@@ -1,0 +1,80 @@
+//! What the guards do inside an adaptive step. Its length follows the states alone, which may be at rest while a
+//! guard swings to and fro.
+
+/// Samples per step, both ends included, evenly spaced.
+pub const SAMPLES: usize = 5;
+/// The fourth difference of a guard's samples, relative to their size, at which a step follows it well enough.
+/// That is some five steps to the period of a sine.
+const ROUGHNESS: f64 = 0.01;
+
+#[derive(Clone)]
+pub struct Scan {
+    /// By guard.
+    samples: Vec<[f64; SAMPLES]>,
+    /// The fractions of the step at which some guard may have another sign than just before, latest first.
+    pub suspects: Vec<f64>,
+}
+
+impl Scan {
+    pub fn new(guards: usize) -> Self {
+        Self { samples: vec![[0.0; SAMPLES]; guards], suspects: Vec::new() }
+    }
+
+    pub fn set(&mut self, sample: usize, values: &[f64]) {
+        self.samples.iter_mut().zip(values).for_each(|(samples, &value)| samples[sample] = value);
+    }
+
+    /// Fills `suspects`, and gives the factor by which the next step may be longer than this one.
+    pub fn examine(&mut self) -> f64 {
+        self.suspects.clear();
+        let mut roughest: f64 = 0.0;
+        for g in &self.samples {
+            let inside = (1..SAMPLES - 1).flat_map(|at| suspects(g[at - 1], g[at], g[at + 1]).map(move |x| (at, x)));
+            self.suspects.extend(inside.filter_map(|(at, offset)| Some((at as f64 + offset?) / (SAMPLES - 1) as f64)));
+            let size = g.iter().fold(0.0, |size: f64, value| size.max(value.abs()));
+            roughest = roughest.max((g[0] + g[4] - 4.0 * (g[1] + g[3]) + 6.0 * g[2]).abs() / size);
+        }
+        self.suspects.sort_unstable_by(|a, b| b.total_cmp(a));
+        self.suspects.dedup();
+        (ROUGHNESS / roughest).sqrt().sqrt().max(0.5)
+    }
+}
+
+/// Offsets from the middle of three samples: that sample if the sign has changed there, and the tip of their
+/// parabola if that comes near zero between them.
+fn suspects(before: f64, middle: f64, after: f64) -> [Option<f64>; 2] {
+    let changed = before * middle <= 0.0 && before != middle;
+    let (slope, bend) = (0.5 * (after - before), before - 2.0 * middle + after);
+    let tip = -slope / bend;
+    let depth = middle + 0.5 * slope * tip;
+    let dips = bend * middle > 0.0 && tip.abs() < 1.0 && depth * middle.signum() < 0.5 * bend.abs();
+    [changed.then_some(0.0), dips.then_some(tip)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn examined(guard: impl Fn(f64) -> f64) -> (Vec<f64>, f64) {
+        let mut scan = Scan::new(1);
+        (0..SAMPLES).for_each(|at| scan.set(at, &[guard(at as f64 / 4.0)]));
+        let growth = scan.examine();
+        (scan.suspects, growth)
+    }
+
+    #[test]
+    fn a_line_that_stays_clear_limits_nothing() {
+        assert_eq!(examined(|t| 1.0 + t), (vec![], f64::INFINITY));
+        assert_eq!(examined(|_| 0.0), (vec![], f64::INFINITY));
+    }
+
+    #[test]
+    fn a_dip_between_samples_is_found_at_its_tip() {
+        assert_eq!(examined(|t| (t - 0.375).powi(2) - 0.001953125).0, [0.375]);
+    }
+
+    #[test]
+    fn a_whole_period_in_one_step_shortens_the_next() {
+        assert_eq!(examined(|t| (6.0 * t).cos()).1, 0.5);
+    }
+}
