@@ -6,6 +6,7 @@ import os
 import time as wall
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -83,8 +84,7 @@ class Simulation(Container):
         diagnostics: bool | str = False,
         **solver_kwargs: float,
     ) -> None:
-        if diagnostics:
-            raise NotImplementedError("diagnostics are not kept per step; sim.report() has the work counts")
+        self._wants_diagnostics = bool(diagnostics)
         self._fill(blocks, connections, events)
         self.dt, self.dt_min, self.dt_max = dt, dt_min, dt_max
         self.tolerance_fpi, self.iterations_max, self.log = tolerance_fpi, iterations_max, log
@@ -115,10 +115,9 @@ class Simulation(Container):
         self._open(time)
         vars(self).update(state, _work_at_reset=_NO_WORK)
         self._driver.has_stepped, self._session.has_run = has_stepped, has_run
-        # Its blocks are still being restored if one of them refers back to the simulation.
-        if all("_cell" in vars(block) and "owner" in vars(block._cell) for block in self.blocks):
-            for block in self.blocks:
-                self._session.adopt_cell(block._cell)
+        # Its parts are still being restored if one of them refers back to it. It then adopts them when it compiles.
+        with suppress(AttributeError):
+            self._session.adopt(Diagram(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Simulation":
         from ._diagram.copying import copy_with_functions
@@ -138,13 +137,19 @@ class Simulation(Container):
         self._session.stale = True
 
     def _refuse_second_driver(self, added: Connection) -> None:
-        blocks = {id(target.block) for target in added.targets}
-        rivals = [one for one in self.connections[:-1] if any(id(target.block) in blocks for target in one.targets)]
-        ports = [
-            (id(end.block), port) for one in (*rivals, added) for end in one.targets for port in end._resolve("input")
-        ]
-        if len(set(ports)) < len(ports):
+        """Only an input that has ever been wired is worth a look at the whole diagram."""
+        inputs = [(end.block._input_cell, port) for end in added.targets for port in end._resolve("input")]
+        if not self._session.ever_wired.isdisjoint(inputs):
             Diagram(self)
+        self._session.ever_wired.update(inputs)
+
+    @property
+    def diagnostics(self) -> None:
+        """PathSim's figures per step are not kept. See `report`."""
+        if self._wants_diagnostics:
+            raise NotImplementedError("diagnostics are not kept per step; sim.report() has the work counts")
+
+    diagnostics_history = diagnostics
 
     @property
     def time(self) -> float:
@@ -219,7 +224,8 @@ class Simulation(Container):
         """Returns to the initial state at that time, clears the records and switches all events on."""
         self._session.reset(_finite_time(time))
         self._driver.forget()
-        self._driver.stop(False)
+        if self._driver.is_stopping:
+            self._driver.stop(False)
         self._work_at_reset, self._last_end = self._work(), (math.nan, 0.0)  # type: ignore[assignment]
 
     def stop(self) -> None:
@@ -462,7 +468,7 @@ class Simulation(Container):
             session.compilations,
             session.tracing_seconds + self._driver.compile_seconds + live.run.compile_seconds(),
             *map(operator.sub, self._work(), self._work_at_reset),  # type: ignore[arg-type]
-            python_callbacks=list(live.callbacks),  # type: ignore[misc]
+            python_callbacks=list(live.callbacks),
         )
 
 

@@ -12,6 +12,7 @@ from support.diagrams import accurate, chain, last, ramp
 
 from fastsim import Connection, Simulation, SimulationError, StopSimulation
 from fastsim.blocks import ODE, Amplifier, Block, Constant, Function, Integrator, Scope, Source, Wrapper
+from fastsim.events import Schedule
 from fastsim.optim import DynamicOperator
 from fastsim.solvers import RKDP54, Stiff
 
@@ -239,3 +240,18 @@ def test_a_block_works_on_its_own():
     assert gain.gain == 4 and Amplifier.info()["parameters"] == {"gain": {"default": 1.0}}
     with pytest.raises(TypeError, match="gian"):
         gain.set(gian=1.0)
+
+
+def test_what_only_python_reads_never_causes_a_compilation():
+    mode = {"now": "a"}
+    flip = Schedule(0, None, 0.1, lambda t: mode.update(now="b" if mode["now"] == "a" else "a"))
+    sim, _ = chain(ramp(), events=[flip])
+    sim.run(1)
+    assert mode["now"] == "b" and sim.report().compilations == 1
+
+
+def test_a_function_of_something_that_keeps_changing_moves_to_python():
+    seen = [0.0]
+    sim, scope = chain(ODE(lambda x, u, t: len(seen)), events=[Schedule(1, None, 1, seen.append)], dt=0.5)
+    run_warned(sim, 100)
+    assert last(scope) == 5050 and sim.report().compilations < 12

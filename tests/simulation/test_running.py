@@ -18,6 +18,7 @@ from fastsim import Connection, Parameter, Simulation, SimulationError, _progres
 from fastsim.blocks import (
     ODE,
     Amplifier,
+    Block,
     Constant,
     Delay,
     DiscreteIntegrator,
@@ -29,6 +30,7 @@ from fastsim.blocks import (
     WhiteNoise,
 )
 from fastsim.events import Schedule, ZeroCrossingUp
+from fastsim.optim import DynamicOperator
 from fastsim.solvers import BDF3, EUF, RK4, RKDP54, Stiff
 
 
@@ -251,7 +253,6 @@ def test_a_duration_must_be_positive(duration):
         ({"dt_min": 1.0, "dt_max": 0.5}, ValueError),
         ({"tolerance_lte_relative": 1e-3}, TypeError),
         ({"Solver": RK4()}, TypeError),
-        ({"diagnostics": True}, NotImplementedError),
     ],
 )
 def test_bad_settings_are_named(option, error):
@@ -347,3 +348,40 @@ def test_the_report_counts_the_work_since_the_reset():
     report = sim.report()
     assert (report.blocks, report.continuous_states, report.steps, report.evaluations) == (2, 2, 10, 40)
     assert "RK4: 10 steps" in str(report)
+
+
+def test_a_deep_copy_has_its_own_operators_and_parameters():
+    class Lag(Block):
+        def __init__(self):
+            self.rate, self.initial_value = 1.0, start
+            self.op_dyn = DynamicOperator(lambda x, u, t: self.rate * start)
+
+    start = Parameter(2.0)
+    sim, _ = chain(Lag())
+    twin = copy.deepcopy(sim)
+    twin.blocks[0].rate, twin.blocks[0].initial_value.value = 10.0, 3.0
+    for one in (sim, twin):
+        one.run(1, reset=True)
+    assert_allclose([*sim.blocks[0].state, *twin.blocks[0].state], [4, 33])
+
+
+def test_an_event_on_a_block_of_another_simulation_is_warned_of():
+    stranger = ramp()
+    with pytest.warns(RuntimeWarning, match="ODE that is not in this simulation"):
+        chain(ramp(), events=[ZeroCrossingUp(lambda t: stranger.state[0] - 1)])[0].run(0.1)
+
+
+def test_incremental_reads_add_up_to_the_record():
+    sim, scope = chain(ramp(), dt=1.0)
+    reads = []
+    for steps in [1, 3, 2000, 1, 1, 1500]:
+        sim.run(steps)
+        reads.append(scope.read(incremental=True)[1][0])
+    assert_array_equal(np.concatenate(reads), np.arange(3507))
+    assert_array_equal(scope.read()[0], np.arange(3507))
+
+
+def test_diagnostics_are_refused_when_they_are_read():
+    assert Simulation().diagnostics is None
+    with pytest.raises(NotImplementedError, match="report"):
+        _ = Simulation(diagnostics="history").diagnostics_history

@@ -104,6 +104,8 @@ class Cell:
         # What running has shown, and the next compilation must allow for.
         self.switchable = False
         self.reads_diagram = False
+        # How many compilations in a row, with few steps between, its callables have caused.
+        self.churn = 0
         self.learned: dict[Any, int] = {}
         self.warned: set[Any] = set()
         # Attributes that a run has changed, which makes them state to a checkpoint.
@@ -188,6 +190,8 @@ class Cell:
 
     def restart(self) -> None:
         self.lent = None
+        if not self.values:
+            return
         for name, value in self.initial_values().items():
             stored = self.values.get(name)
             if stored is not None and self.session is not None and value.size in (1, stored.size):

@@ -3,16 +3,19 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .._trace import Parameter
-from .cell import Element
+from .cell import Cell, parameters_in
 from .flatten import Diagram
+from .registers import Engine, Register
 from .subsystem import Container
 
 if TYPE_CHECKING:
     from .._simulation import Simulation
+
+_LIBRARIES = ("fastsim.", "numpy", "scipy")
 
 
 def _names(code: CodeType) -> set[str]:
@@ -20,19 +23,28 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _captured(value: Any) -> Iterator[Any]:
-    """What a function or a plain container refers to."""
+    """What a value refers to, as far as it is the user's doing."""
     if isinstance(value, list | tuple | dict):
         yield from value.values() if isinstance(value, dict) else value
-    elif isinstance(value, FunctionType) and not value.__module__.startswith(("fastsim.", "numpy", "scipy")):
-        yield from (value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys())
-        yield from (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):
-                yield cell.cell_contents
+    elif isinstance(value, MethodType):
+        yield value.__self__
+    elif isinstance(value, partial):
+        yield from (value.func, value.args, value.keywords)
+    elif isinstance(value, Engine | Register):
+        yield value._cell.owner
+    elif isinstance(value, FunctionType):
+        if not (value.__module__ or "").startswith(_LIBRARIES):
+            yield from (value.__globals__[name] for name in _names(value.__code__) & value.__globals__.keys())
+            yield from (value.__defaults__, value.__kwdefaults__)
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):
+                    yield cell.cell_contents
+    elif not isinstance(value, type | ModuleType | Cell | Container) and hasattr(value, "__dict__"):
+        yield from vars(value).values()
 
 
 def _reaching(roots: list[Any], owned: set[int]) -> dict[int, Any]:
-    """The functions and containers, among those that the roots lead to, from which one of `owned` can be reached."""
+    """The values, among those that the roots lead to, from which one of `owned` can be reached."""
     seen: dict[int, Any] = {}
     holders: dict[int, list[int]] = {}
     while roots:
@@ -40,7 +52,7 @@ def _reaching(roots: list[Any], owned: set[int]) -> dict[int, Any]:
         if id(value) not in seen:
             seen[id(value)] = value
             for inner in _captured(value):
-                if isinstance(inner, list | tuple | dict | FunctionType | Element | Container | Parameter):
+                if not isinstance(inner, float | int | str | None):
                     holders.setdefault(id(inner), []).append(id(value))
                     roots.append(inner)
     found, pending = {}, list(owned)
@@ -54,9 +66,9 @@ def _reaching(roots: list[Any], owned: set[int]) -> dict[int, Any]:
 def copy_with_functions(simulation: "Simulation", memo: dict[int, Any]) -> "Simulation":
     """A function that refers to the simulation or its parts is copied too. All else that it captures stays shared."""
     elements = [cell.owner for cell in Diagram(simulation).names]
-    roots = [value for element in elements for value in vars(element).values() if isinstance(value, FunctionType)]
-    owned = {id(simulation), *map(id, elements)}
-    reaching = _reaching(roots, owned)
+    parameters = [found for element in elements for value in vars(element).values() for found in parameters_in(value)]
+    owned = {id(simulation), *map(id, elements), *map(id, parameters)}
+    reaching = _reaching(list(elements), owned)
     functions = [value for value in reaching.values() if isinstance(value, FunctionType)]
     for function in functions:
         closure = function.__closure__ and tuple(CellType() for _ in function.__closure__)
@@ -67,7 +79,7 @@ def copy_with_functions(simulation: "Simulation", memo: dict[int, Any]) -> "Simu
     duplicate.__setstate__(copy.deepcopy(simulation.__getstate__(), memo))
 
     def counterpart(value: Any) -> Any:
-        is_copied = id(value) in reaching or id(value) in owned or isinstance(value, Parameter) and id(value) in memo
+        is_copied = id(value) in reaching or id(value) in memo
         return copy.deepcopy(value, memo) if is_copied else value
 
     for function in functions:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._trace import Parameter
+from .._trace import Parameter, Watch
 from ..events import Event
 from .block import Block
 from .cell import Array, Cell, Element, Symbol, defining_names, frozen
@@ -48,7 +48,10 @@ class Live:
     """Creating it moves every element's state into `continuous` and `discrete`."""
 
     def __init__(self, compiler: Compiler, functions: Functions, clock: Array, method: _native.Method) -> None:
-        self.functions, self.diagram, self.watch = functions, compiler.diagram, compiler.watch
+        self.functions, self.diagram = functions, compiler.diagram
+        self.watches, self.watch = compiler.watches, Watch(compiler.varying)
+        for _, watch in self.watches:
+            self.watch.include(watch)
         self.layout, self.schedule = functions.layout, functions.schedule
         self.callbacks = list(compiler.notes.values())
         self.python_actions = [compiler.diagram.names[one[0].cell] for one in self.schedule.stages if not one[0].piece]

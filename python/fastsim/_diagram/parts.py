@@ -91,12 +91,15 @@ def history_span(block: Block) -> float | None:
 
 
 class Compiler:
-    """Holds what the pieces of one diagram share. `sizes` guesses the lengths of both state vectors."""
+    """Holds what the pieces of one diagram share.
+
+    `varying` is as in `Watch`, and `sizes` guesses the lengths of both state vectors.
+    """
 
     def __init__(
-        self, diagram: Diagram, watch: Watch, dt: float | None, sizes: tuple[int, int], replays_faults: bool
+        self, diagram: Diagram, varying: set[Any], dt: float | None, sizes: tuple[int, int], replays_faults: bool
     ) -> None:
-        self.diagram, self.watch, self.sizes, self.replays_faults = diagram, watch, sizes, replays_faults
+        self.diagram, self.varying, self.sizes, self.replays_faults = diagram, varying, sizes, replays_faults
         self.tolerance = min(container.tolerance_fpi for container in diagram.containers)
         self.iterations = max(container.iterations_max for container in diagram.containers)
         self.parts: dict[Cell, Part] = {}
@@ -104,6 +107,9 @@ class Compiler:
         self.callbacks: list[Callback] = []
         self.notes: dict[tuple[Cell, Any], PythonCallback] = {}
         self.surprises: list[tuple[Cell, PythonCallback]] = []
+        self.watches: list[tuple[Cell, Watch]] = []
+        # The elements whose functions use blocks of no or another simulation.
+        self.strangers: set[Cell] = set()
         self._open: set[Cell] = set()
         self.starts: dict[Cell, dict[str, Array]] = {cell: {} for cell in diagram.names}
         # What subclasses say of their feedthrough.
@@ -162,7 +168,8 @@ class Compiler:
         callback = PythonCallback(self.diagram.names[cell], describe(function), reason, impure)
         self.notes.setdefault((cell, id(getattr(function, "__func__", function))), callback)
         # Nobody expects an event's functions or a subclass's methods to be compiled.
-        if isinstance(cell.owner, Block) and getattr(function, "__self__", None) is not cell.owner:
+        is_expected = isinstance(cell.owner, Event) or getattr(function, "__self__", None) is cell.owner
+        if not is_expected or cell in self.strangers:
             self.surprises.append((cell, callback))
 
     def part(self, cell: Cell) -> Part:
@@ -336,7 +343,7 @@ def has_feedthrough(block: Block) -> bool:
     cell, diagram = block._cell, Diagram(_Alone(block))
     count, diagram.input_count = cell.input_count, lambda block: count  # type: ignore[method-assign]
     try:
-        output = Compiler(diagram, Watch(), None, (0, 0), False).part(cell).output
+        output = Compiler(diagram, set(), None, (0, 0), False).part(cell).output
     except (TypeError, ValueError):
         return True
     return output is not None and Symbol("input", cell) in output.reads

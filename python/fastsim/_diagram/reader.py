@@ -1,13 +1,14 @@
 """Traces one function of a block or event into a `Piece`: IR over named values, which the diagram later supplies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from .._errors import TraceError
 from .._native import Function
-from .._trace import Interceptor, Slots, Trace, Tracer, describe
+from .._trace import Interceptor, Slots, Trace, Tracer, Watch, describe
 from .._trace.context import refusal
 from .block import Block
 from .callbacks import Callback, FunctionCallback
@@ -19,6 +20,8 @@ from .protocol import Value
 if TYPE_CHECKING:
     from .parts import Compiler
 
+# After so many compilations in quick succession, Python is the faster way to run a callable.
+MOST_CHURN = 8
 _LIVE = frozenset({"engine", "state", "inputs", "outputs", "get_all"})
 
 
@@ -46,7 +49,7 @@ class Reader(Interceptor):
     def __init__(self, compiler: "Compiler", cell: Cell, purpose: str, *, acts: bool = False) -> None:
         self.compiler, self.cell, self.purpose = compiler, cell, purpose
         self.name = compiler.diagram.names[cell]
-        self.trace = Trace(watch=compiler.watch)
+        self.trace = Trace()
         # Whether this is a user's action, which may write states and parameters.
         self.acts = acts
         self.updates: dict[Symbol, Tracer] = {}
@@ -136,11 +139,26 @@ class Reader(Interceptor):
         return result
 
     def _traced(self, function: Callable[..., Any], args: Sequence[Value]) -> Tracer | None:
-        self.trace.may_fault = False
-        result = self.trace.call(function, *args, interceptor=self)
-        if self.trace.may_fault and self.compiler.replays_faults:
-            raise TraceError("it raises an exception")
-        return None if result is None else self.vector(result)
+        with self._watching():
+            result = self.trace.call(function, *args, interceptor=self)
+            if self.trace.may_fault and self.compiler.replays_faults:
+                raise TraceError("it raises an exception")
+            return None if result is None else self.vector(result)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Watches what a callable reads only if it compiles. Python needs no telling."""
+        if self.cell.churn >= MOST_CHURN:
+            raise TraceError("something other than a number that it reads changes every few steps")
+        trace, slots = self.trace, self.trace.slots.size
+        trace.watch, trace.may_fault = Watch(self.compiler.varying), False
+        try:
+            yield
+        except TraceError:
+            if trace.slots.size > slots:
+                self.compiler.watches.append((self.cell, trace.watch))
+            raise
+        self.compiler.watches.append((self.cell, trace.watch))
 
     def _fallback(
         self, function: Callable[..., Any], args: Sequence[Value], width: int | None, guess: int, error: TraceError
@@ -166,12 +184,13 @@ class Reader(Interceptor):
     def act(self, action: Callable[..., Any]) -> None:
         """Traces a user's action into `updates`, or raises NeedsPython."""
         try:
-            # Every path must give the same values, so the first pass only finds out which those are.
-            self.trace.call(action, self.read_symbol(TIME), interceptor=self)
-            self._results = list(self._changed)
-            values = self.trace.call(action, self.read_symbol(TIME), interceptor=self) if self._results else ()
-            if self.trace.may_fault:
-                raise TraceError("it may raise an exception")
+            with self._watching():
+                # Every path must give the same values, so the first pass only finds out which those are.
+                self.trace.call(action, self.read_symbol(TIME), interceptor=self)
+                self._results = list(self._changed)
+                values = self.trace.call(action, self.read_symbol(TIME), interceptor=self) if self._results else ()
+                if self.trace.may_fault:
+                    raise TraceError("it may raise an exception")
         except TraceError as error:
             raise NeedsPython(action, error) from None
         self.updates.update(zip(self._results, values, strict=True))
@@ -184,6 +203,7 @@ class Reader(Interceptor):
 
     def _require_member(self, cell: Cell) -> None:
         if cell not in self.compiler.tunables:
+            self.compiler.strangers.add(self.cell)
             raise refusal(f"it uses a {type(cell.owner).__name__} that is not in this simulation", impure=True)
 
     def signal(self, symbol: Symbol) -> Tracer:

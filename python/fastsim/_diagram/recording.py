@@ -6,12 +6,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Pieces with fewer rows are joined, so that frequent reading does not leave many small arrays.
+_SHORT = 1024
+
+
+def _joined(pieces: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """A new array. Channels that were wired later read as zero before that."""
+    if len(pieces) == 1:
+        return pieces[0].copy()
+    width = max((piece.shape[1] for piece in pieces), default=1)
+    rows, at = np.zeros((sum(map(len, pieces)), width)), 0
+    for piece in pieces:
+        rows[at : at + len(piece), : piece.shape[1]] = piece
+        at += len(piece)
+    return rows
+
 
 class Recording:
     """Rows of a time and the channels, kept in the pieces in which the run loop hands them over."""
 
     def __init__(self) -> None:
         self._pieces: list[NDArray[np.float64]] = []
+        self._count = 0
         # Takes the rows that the run loop still holds.
         self.source: Callable[[], NDArray[np.float64]] | None = None
 
@@ -21,38 +37,44 @@ class Recording:
 
     def extend(self, rows: NDArray[np.float64]) -> None:
         """Adds `rows[sample, 1 + channel]`. A row at the time of the last one is dropped."""
-        if len(rows) and self._pieces and rows[0, 0] == self._pieces[-1][-1, 0]:
+        pieces = self._pieces
+        if pieces and len(rows) and rows[0, 0] == pieces[-1][-1, 0]:
             rows = rows[1:]
-        if len(rows):
-            self._pieces.append(rows)
+        if not len(rows):
+            return
+        self._count += len(rows)
+        if pieces and len(pieces[-1]) + len(rows) < _SHORT:
+            pieces[-1] = _joined([pieces[-1], rows])
+        else:
+            pieces.append(rows)
 
     def rows(self) -> NDArray[np.float64]:
-        """All of `[sample, 1 + channel]`, not copied. Channels that were wired later read as zero before that."""
+        """All of `[sample, 1 + channel]`, not copied."""
         self.collect()
-        if not self._pieces:
-            return np.empty((0, 1))
         if len(self._pieces) > 1:
-            rows = np.zeros((sum(map(len, self._pieces)), max(piece.shape[1] for piece in self._pieces)))
-            at = 0
-            for piece in self._pieces:
-                rows[at : at + len(piece), : piece.shape[1]] = piece
-                at += len(piece)
-            self._pieces = [rows]
-        return self._pieces[0]
+            self._pieces = [_joined(self._pieces)]
+        return self._pieces[0] if self._pieces else np.empty((0, 1))
 
     def read(self, start: int = 0) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Copies of `times[sample]` and `data[channel, sample]`, from that sample on."""
-        rows = self.rows()[start:].copy()
+        wanted, left = [], len(self) - start
+        for piece in reversed(self._pieces):
+            if left <= 0:
+                break
+            wanted.append(piece[-left:])
+            left -= len(piece)
+        rows = _joined(wanted[::-1])
         return rows[:, 0], rows[:, 1:].T
 
     def clear(self) -> None:
-        self.collect()
-        self._pieces = []
+        if self.source is not None:
+            self.source()
+        self._pieces, self._count = [], 0
 
     def __len__(self) -> int:
         self.collect()
-        return sum(map(len, self._pieces))
+        return self._count
 
     def __getstate__(self) -> dict[str, Any]:
         self.collect()
-        return {"_pieces": self._pieces, "source": None}
+        return vars(self) | {"source": None}

@@ -1,16 +1,16 @@
 """Keeps a simulation's compiled code in step with its diagram, and gives Python the live values."""
 
+import gc
 import sys
 import time
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._errors import SimulationError
-from .._trace import Watch
 from ..events import Event
 from ..solvers._solver import method_of
 from .block import Block
@@ -26,6 +26,22 @@ from .subsystem import Subsystem
 
 if TYPE_CHECKING:
     from .._simulation import Simulation
+
+
+# Python runs a callable through about this many steps in the time of one compilation.
+_FEW_STEPS = 200
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects and little garbage. Full collections would make its time grow too fast."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _levels_to_user() -> int:
@@ -51,9 +67,11 @@ class Session:
         # Whether callables that raise run in Python, to give the exception with its own traceback.
         self.replays_faults = False
         self.lent: list[Cell] = []
+        self.ever_wired: set[tuple[Cell, int]] = set()
         self._members: set[Cell] = set()
         self._retuned: dict[tuple[Cell, str], None] = {}
         self._settings: Any = None
+        self._steps_at_change = 0
         self._varying: set[Any] = set()
         # Whether the run loop holds the state, so that the vectors here are out of date.
         self.is_native = False
@@ -74,6 +92,7 @@ class Session:
         for cell in diagram.names:
             self.adopt_cell(cell)
         self._members = set(diagram.names)
+        self.ever_wired = {(cell, port) for cell, wires in diagram.wires.items() for port in wires}
 
     def adopt_cell(self, cell: Cell) -> None:
         if cell.session is not self:
@@ -94,11 +113,11 @@ class Session:
             self._retuned[cell, name] = None
         else:
             cell.learned = {key: size for key, size in cell.learned.items() if key == "x"}
-            self.stale = True
+            cell.churn, self.stale = 0, True
 
     def _current_settings(self, live: Live) -> Any:
         simulation = self.simulation
-        capacities = [capacity_for(history_span(block) or 0.0, simulation.dt) for block in live.histories]
+        capacities = live.histories and [capacity_for(history_span(one) or 0.0, simulation.dt) for one in live.histories]
         return simulation.tolerance_fpi, simulation.iterations_max, capacities
 
     def look_for_changes(self) -> None:
@@ -117,11 +136,20 @@ class Session:
                 self.assigned(element._cell, name)
         if self._retuned:
             self._retune(live)
-        if live.watch.changed() or self._current_settings(live) != self._settings:
+        if live.watch.changed():
+            self._count_churn(live)
+        if self._current_settings(live) != self._settings:
             self.stale = True
         for owner, name, seen in live.lists:
             if getattr(owner, name) != seen:
                 self.stale = True
+
+    def _count_churn(self, live: Live) -> None:
+        steps = live.run.work()[0]
+        if self.simulation._is_running and not self.stale:
+            for cell in {cell for cell, watch in live.watches if watch.changed()}:
+                cell.churn = cell.churn + 1 if steps - self._steps_at_change < _FEW_STEPS else 0
+        self._steps_at_change, self.stale = steps, True
 
     def _retune(self, live: Live) -> None:
         for cell, name in self._retuned:
@@ -149,7 +177,8 @@ class Session:
     def refreshed(self) -> Live:
         """As `compiled`, just after `look_for_changes`."""
         while self.stale or self.live is None:
-            self._compile()
+            with _without_collections():
+                self._compile()
         self.live.load_slots()
         return self.live
 
@@ -161,7 +190,7 @@ class Session:
         self.adopt(diagram)
         sizes = (0, 0)
         while True:
-            compiler = Compiler(diagram, Watch(self._varying), simulation.dt, sizes, self.replays_faults)
+            compiler = Compiler(diagram, self._varying, simulation.dt, sizes, self.replays_faults)
             functions = Functions(compiler)
             sizes = functions.layout.sizes[0], functions.layout.sizes[1]
             if sizes == compiler.sizes or not any(callback.sees_diagram for callback in compiler.callbacks):
