@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.diagrams import accurate, chain, last, ramp
 
 from fastsim import Carrier, Connection, Interface, Simulation, SimulationError, Subsystem, Vector
 from fastsim._diagram.graph import components, tear
@@ -25,6 +24,7 @@ from fastsim.blocks import (
 )
 from fastsim.events import Schedule
 from fastsim.solvers import RK4, RKDP54, Stiff
+from support.diagrams import accurate, chain, last, ramp
 
 
 def run(blocks, wires, duration=0.01, **options):

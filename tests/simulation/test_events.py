@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.diagrams import accurate, chain, last, ramp
 
 from fastsim import Connection, Simulation, SimulationError, StopSimulation
 from fastsim.blocks import (
@@ -27,6 +26,7 @@ from fastsim.blocks import (
 )
 from fastsim.events import Condition, Event, Schedule, ScheduleList, ZeroCrossing, ZeroCrossingDown, ZeroCrossingUp
 from fastsim.solvers import EUF, GEAR52A, RK4, RKDP54, SSPRK22, Stiff
+from support.diagrams import accurate, chain, last, ramp
 
 
 def in_python(function):
@@ -243,7 +243,9 @@ def test_the_end_of_a_schedule_and_a_list_of_times():
 
 def test_missed_ticks_are_not_replayed():
     tick = Schedule(t_period=0.25)
-    sim, _ = chain(ramp(), events=[tick, ScheduleList([0.3], lambda t: tick.off()), ScheduleList([0.9], lambda t: tick.on())])
+    sim, _ = chain(
+        ramp(), events=[tick, ScheduleList([0.3], lambda t: tick.off()), ScheduleList([0.9], lambda t: tick.on())]
+    )
     sim.run(1.3)
     assert list(tick) == [0, 0.25, 1, 1.25] and not sim.report().python_callbacks
     tick.t_period = 0.5
@@ -366,7 +368,9 @@ def test_stop_ends_the_run_after_the_instant_and_the_exception_at_once():
             raise StopSimulation
 
     after = Schedule(t_period=0.25)
-    sim, scope = chain(ramp(), events=[ScheduleList([0.25], lambda t: sim.stop()), Schedule(0, None, 0.25, halt), after])
+    sim, scope = chain(
+        ramp(), events=[ScheduleList([0.25], lambda t: sim.stop()), Schedule(0, None, 0.25, halt), after]
+    )
     sim.run(2)
     assert (sim.time, scope.read()[0][-1], len(after), bool(sim)) == (0.25, 0.25, 2, False)
     sim.run(2)

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.diagrams import accurate, chain, last, ramp
 
 from fastsim import Connection, Simulation, SimulationError, StopSimulation
 from fastsim.blocks import ODE, Amplifier, Block, Constant, Function, Integrator, Scope, Source, Wrapper
 from fastsim.events import Schedule
 from fastsim.optim import DynamicOperator
 from fastsim.solvers import RKDP54, Stiff
+from support.diagrams import accurate, chain, last, ramp
 
 
 def opaque(x):

@@ -12,7 +12,6 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.diagrams import accurate, chain, last, ramp
 
 from fastsim import Connection, Parameter, Simulation, SimulationError, _progress, jit
 from fastsim.blocks import (
@@ -32,6 +31,7 @@ from fastsim.blocks import (
 from fastsim.events import Schedule, ZeroCrossingUp
 from fastsim.optim import DynamicOperator
 from fastsim.solvers import BDF3, EUF, RK4, RKDP54, Stiff
+from support.diagrams import accurate, chain, last, ramp
 
 
 def test_runs_land_on_their_end_and_continue():
@@ -209,7 +209,9 @@ def test_realtime_keeps_to_the_wall_clock(monkeypatch):
 @pytest.mark.parametrize("interrupt", [True, False])
 def test_ctrl_c_and_stop_from_another_thread_keep_the_record(interrupt):
     clock, scope, started = ramp(), Scope(sampling_period=1.0), threading.Event()
-    sim = Simulation([clock, scope], [Connection(clock, scope)], [Schedule(1, 1, 1, lambda t: started.set())], log=False)
+    sim = Simulation(
+        [clock, scope], [Connection(clock, scope)], [Schedule(1, 1, 1, lambda t: started.set())], log=False
+    )
     thread = threading.Thread(target=lambda: started.wait() and (_thread.interrupt_main if interrupt else sim.stop)())
     thread.start()
     try:
@@ -325,7 +327,9 @@ class Terminal(io.StringIO):
         return True
 
 
-@pytest.mark.parametrize("stream, log, shown", [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)])
+@pytest.mark.parametrize(
+    "stream, log, shown", [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)]
+)
 def test_progress_shows_only_where_someone_watches(stream, log, shown, monkeypatch):
     monkeypatch.setattr("sys.stderr", stream := stream())
     monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0.0)

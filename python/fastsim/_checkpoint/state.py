@@ -77,8 +77,7 @@ def _encoded(element: Element, names: Any) -> Tree:
 
 
 def _arguments(element: Any) -> set[str]:
-    kind: type = type(element)
-    return set(defining_names(kind)) - _FRAMEWORK - set(_ALWAYS)
+    return set(defining_names(element)) - _FRAMEWORK - set(_ALWAYS)
 
 
 def _own_attributes(element: Element) -> set[str]:

@@ -1,5 +1,6 @@
 """One whole-diagram function under construction. Values are the builder's integers."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from .wiring import Loop, Port, Step, Unit, Wiring
 
 # A vector and a position in it. None stands for zero.
 Element: TypeAlias = tuple[int, int] | None
+_MOST_RESULTS = 32
 
 
 class Frame:
@@ -54,7 +56,7 @@ class Frame:
 
     def joined(self, values: Iterable[int]) -> int:
         """Values of any shapes, flattened into one vector."""
-        parts = [self.b.reshape(value, (int(np.prod(self.b.type_of(value)[1])),)) for value in values]
+        parts = [self.b.reshape(value, (math.prod(self.b.type_of(value)[1]),)) for value in values]
         return self.b.concat(parts, 0) if parts else self.b.constant(np.zeros(0))
 
     def is_positive(self, value: int) -> int:
@@ -145,7 +147,9 @@ class Frame:
         self.b.enter(reusing=True)
         body()
         units, earlier = self._journals.pop()
-        if_true = self.b.leave([self.written[symbol] for symbol in earlier])
+        # A branch with very many results is slow to compile, so those come back as one vector.
+        packed = (lambda values: [self.joined(values)]) if len(earlier) > _MOST_RESULTS else list
+        if_true = self.b.leave(packed(map(self.read, earlier)))
         for unit in units:
             self._computed.pop(unit, None)
         for symbol, value in earlier.items():
@@ -153,9 +157,14 @@ class Frame:
             if value is not None:
                 self.written[symbol] = value
         self.b.enter(reusing=True)
-        if_false = self.b.leave([self.read(symbol) for symbol in earlier])
-        for symbol, value in zip(earlier, self.b.branch(condition, if_true, if_false) if earlier else (), strict=True):
-            self.write(symbol, value)
+        if_false = self.b.leave(packed(map(self.read, earlier)))
+        results, start = self.b.branch(condition, if_true, if_false) if earlier else [], 0
+        for k, symbol in enumerate(earlier):
+            _, _, size, shape = self.layout.places[symbol]
+            self.write(
+                symbol, results[k] if packed is list else self.b.reshape(self.run(results[0], start, size), shape)
+            )
+            start += size
 
     # Signals
 
@@ -200,6 +209,11 @@ class Frame:
 
     def _solve(self, loop: Loop) -> None:
         b, guess = self.b, self.read(loop.guess)
+        # Read here, or the residual would capture, and copy, the whole vectors.
+        for cell, _ in (*loop.torn, *loop.steps):
+            for symbol in getattr(self.wiring.parts[cell].output, "reads", ()):
+                if symbol in self.layout.places:
+                    self.read(symbol)
         b.enter(reusing=True)
         assumed = b.param(("float64", (loop.size,)))
         self._assume(loop, assumed)

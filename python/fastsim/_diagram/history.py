@@ -3,9 +3,12 @@
 The ring has a fixed size, so samples closer together than `span / (capacity / 2 - 2)` replace one another.
 """
 
+from functools import cache
+
 import numpy as np
 
-from .._trace import Trace, Tracer
+from .._native import Function
+from .._trace import Trace
 from .cell import Array
 from .clocks import SAME_INSTANT
 from .protocol import Value
@@ -27,32 +30,47 @@ def resized(ring: Array, samples: float, capacity: int) -> tuple[Array, float]:
     return rows, count
 
 
-class Ring:
-    def __init__(self, trace: Trace, rows: Tracer, samples: Tracer) -> None:
-        self._trace, self._rows = trace, rows
-        self._capacity = rows.shape[0]
-        self._count: Value = trace.lift(samples, "int64")
+class _Ring:
+    """The first two inputs of a trace."""
 
-    def _row(self, sample: Value) -> Value:
-        return self._trace.wrap(self._trace.builder.gather(self._rows.value, (sample & self._capacity - 1).value, 0))
+    def __init__(self, trace: Trace, shape: tuple[int, ...]) -> None:
+        self._trace, self._rows = trace, trace.input(shape)
+        self.capacity = shape[0]
+        self.count: Value = trace.lift(trace.input(()), "int64")
 
-    def push(self, t: Value, inputs: Value, span: Value) -> tuple[Value, Value, Value]:
-        """Where the new row goes, that row, and the new number of samples."""
-        crowded = (self._count >= 2) & (t - self._row(self._count - 2)[0] < span / (self._capacity / 2 - 2))
-        sample = self._count - crowded
-        return sample & self._capacity - 1, np.concatenate([t.reshape(1), inputs]), sample + 1
+    def place(self, sample: Value) -> Value:
+        return sample & self.capacity - 1
 
-    def at(self, now: Value, t: Value, name: str) -> Value:
-        oldest = low = np.maximum(self._count - self._capacity, 0)
+    def row(self, sample: Value) -> Value:
+        return self._trace.wrap(self._trace.builder.gather(self._rows.value, self.place(sample).value, 0))
+
+
+@cache
+def pushing(shape: tuple[int, ...]) -> Function:
+    """`(ring, samples, t, inputs, span, no slots)` to the place of the new row, that row, and the new `samples`."""
+    with Trace() as trace:
+        ring = _Ring(trace, shape)
+        t, inputs, span = trace.input(()), trace.input((shape[1] - 1,)), trace.input(())
+        crowded = (ring.count >= 2) & (t - ring.row(ring.count - 2)[0] < span / (ring.capacity / 2 - 2))
+        sample = ring.count - crowded
+        return trace.finish([ring.place(sample), np.concatenate([t.reshape(1), inputs]), sample + 1.0])
+
+
+@cache
+def looking_back(shape: tuple[int, ...]) -> Function:
+    """`(ring, samples, now, t, no slots)` to the inputs at the time `t`, and whether the ring reaches that far."""
+    with Trace() as trace:
+        ring = _Ring(trace, shape)
+        now: Value = trace.input(())
+        t: Value = trace.input(())
+        oldest = low = np.maximum(ring.count - ring.capacity, 0)
         reach = t + SAME_INSTANT * abs(now)
-        for power in reversed(range(self._capacity.bit_length() - 1)):
+        for power in reversed(range(ring.capacity.bit_length() - 1)):
             ahead = low + 2**power
-            low = np.where((ahead < self._count) & (self._row(ahead)[0] <= reach), ahead, low)
-        before, after = self._row(low), self._row(np.minimum(low + 1, self._count - 1))
+            low = np.where((ahead < ring.count) & (ring.row(ahead)[0] <= reach), ahead, low)
+        before, after = ring.row(low), ring.row(np.minimum(low + 1, ring.count - 1))
         gap = after[0] - before[0]
         weight = np.where(gap > 0, (t - before[0]) / gap, 0.0)
-        known = (self._count > 0) & (before[0] <= reach)
-        values = self._trace.lift(np.where(known, before[1:] + weight * (after[1:] - before[1:]), 0.0))
-        kept = self._trace.lift(known | (oldest == 0))
-        message = f"{name} looks further back than its history reaches; reset after lengthening a delay"
-        return self._trace.wrap(self._trace.builder.guard(values.value, kept.value, message))
+        known = (ring.count > 0) & (before[0] <= reach)
+        values = np.where(known, before[1:] + weight * (after[1:] - before[1:]), 0.0)
+        return trace.finish([values, known | (oldest == 0)])

@@ -61,7 +61,9 @@ class Live:
         self._sort_elements(compiler)
         impure = {cell for (cell, _), note in compiler.notes.items() if note.impure}
         # Such Python must run even if nothing reads its result, and what it changes must reach the compiled code.
-        self.has_side_effects = any(one.cell in impure and isinstance(one.cell.owner, Block) for one in compiler.callbacks)
+        self.has_side_effects = any(
+            one.cell in impure and isinstance(one.cell.owner, Block) for one in compiler.callbacks
+        )
         self.system = functions.system(pauses_at_samples=bool(self.samplers) or self.has_side_effects)
         scopes = [(functions.inputs(block), *self._sampling(block)) for block in self.recorders]
         self.vectors = self.layout.new_vectors()
@@ -89,7 +91,9 @@ class Live:
             for name in defining_names(element) - {"events", "targets"}
             if isinstance(value := vars(element).get(name), list | np.ndarray | dict)
         ]
-        self.lists: list[tuple[Any, str, list[Any]]] = [(one, name, list(getattr(one, name))) for one in self.diagram.containers for name in _LISTS]
+        self.lists: list[tuple[Any, str, list[Any]]] = [
+            (one, name, list(getattr(one, name))) for one in self.diagram.containers for name in _LISTS
+        ]
         self.lists += [(one, "events", list(one.events)) for one in blocks if one.events or _is_users(one)]
 
     def _needs_reset(self, element: Element) -> bool:

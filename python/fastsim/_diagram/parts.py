@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import TraceError
 from .._trace import Watch, describe
 from .._trace.context import refusal
 from ..events import Event
@@ -16,10 +17,10 @@ from .cell import Array, Cell, Element, Symbol, defining_names, numbers_of, para
 from .clocks import check_clock, fields
 from .expansion import expanded
 from .flatten import Diagram
-from .history import capacity_for
+from .history import capacity_for, pushing
 from .ports import labelled_width
 from .protocol import Clock, Definition, Direction, Updates
-from .reader import Grown, NeedsPython, Piece, Reader, Traced
+from .reader import NeedsPython, Piece, Reader, Retrace, Traced
 from .subsystem import Boundary, Container
 
 _REFUSED_BLOCK_HOOKS = ("step", "solve", "buffer", "revert", "set_solver", "derivative")
@@ -107,6 +108,7 @@ class Compiler:
         self.callbacks: list[Callback] = []
         self.notes: dict[tuple[Cell, Any], PythonCallback] = {}
         self.surprises: list[tuple[Cell, PythonCallback]] = []
+        self.failures: dict[tuple[Cell, int], TraceError] = {}
         self.watches: list[tuple[Cell, Watch]] = []
         # The elements whose functions use blocks of no or another simulation.
         self.strangers: set[Cell] = set()
@@ -178,7 +180,7 @@ class Compiler:
             try:
                 tracing = _EventTracing if isinstance(cell.owner, Event) else _BlockTracing
                 self.parts[cell] = tracing(self, cell).part()
-            except Grown:
+            except Retrace:
                 continue
             finally:
                 self._open.discard(cell)
@@ -260,7 +262,7 @@ class _BlockTracing(_Tracing):
         if "#history" in start:
             with self.reader("history") as reader:
                 s = reader.now()
-                place, row, samples = s.ring().push(s.t, s.u, np.max(reader.vector(block._history())))
+                place, row, samples = s.use_history(pushing, s.u, np.max(reader.vector(block._history())))
                 reader.update({"#samples": samples})
                 part.push = reader.finish([place, row])
         self._trace_output(block, part)
@@ -279,7 +281,7 @@ class _BlockTracing(_Tracing):
             start, wired = self.compiler.starts[self.cell], self.compiler.diagram.wired_outputs[self.cell]
             if "y" in start and start["y"].size == 1 < wired and "y" not in self.cell.learned:
                 start["y"] = np.full(wired, start["y"].item())
-                raise Grown from None
+                raise Retrace from None
             self.in_python(needs)
             return None
 

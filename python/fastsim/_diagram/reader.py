@@ -1,5 +1,6 @@
 """Traces one function of a block or event into a `Piece`: IR over named values, which the diagram later supplies."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -8,12 +9,12 @@ import numpy as np
 
 from .._errors import TraceError
 from .._native import Function
-from .._trace import Interceptor, Slots, Trace, Tracer, Watch, describe
+from .._trace import Interceptor, Slots, Trace, Tracer, Watch, apply, describe
 from .._trace.context import refusal
 from .block import Block
 from .callbacks import Callback, FunctionCallback
 from .cell import CONTINUOUS, DISCRETE, READER, STEP, TIME, Cell, Element, Symbol
-from .history import Ring
+from .history import looking_back
 from .numeric import check_width
 from .protocol import Value
 
@@ -35,8 +36,8 @@ class Piece(NamedTuple):
     slots: Slots
 
 
-class Grown(Exception):
-    """A state has turned out wider than it started, so the block must be traced again."""
+class Retrace(Exception):
+    """The element must be traced again, as when a state has turned out wider than it started."""
 
 
 class NeedsPython(Exception):
@@ -95,7 +96,7 @@ class Reader(Interceptor):
     def fitted(self, value: Value, shape: tuple[int, ...]) -> Tracer | None:
         """The value in that shape, if it has as many elements or just one."""
         builder, flat = self.trace.builder, self.vector(value)
-        if flat.size == np.prod(shape):
+        if flat.size == math.prod(shape):
             return self.trace.wrap(builder.reshape(flat.value, shape))
         return self.trace.wrap(builder.broadcast(builder.reshape(flat.value, ()), shape)) if flat.size == 1 else None
 
@@ -109,7 +110,7 @@ class Reader(Interceptor):
             what = "derivatives" if self.purpose == "rate" else "values"
             raise ValueError(f"{self.name} gives {size} {what} for its {start[name].size} states")
         start[name] = np.full(size, start[name].item())
-        raise Grown
+        raise Retrace
 
     def update(self, updates: dict[str, Value]) -> None:
         for name, value in updates.items():
@@ -139,25 +140,30 @@ class Reader(Interceptor):
         return result
 
     def _traced(self, function: Callable[..., Any], args: Sequence[Value]) -> Tracer | None:
-        with self._watching():
+        with self._watching(function):
             result = self.trace.call(function, *args, interceptor=self)
             if self.trace.may_fault and self.compiler.replays_faults:
                 raise TraceError("it raises an exception")
             return None if result is None else self.vector(result)
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _watching(self, function: Callable[..., Any]) -> Iterator[None]:
         """Watches what a callable reads only if it compiles. Python needs no telling."""
         if self.cell.churn >= MOST_CHURN:
             raise TraceError("something other than a number that it reads changes every few steps")
         trace, slots = self.trace, self.trace.slots.size
+        key = self.cell, id(getattr(function, "__func__", function))
+        if key in self.compiler.failures:
+            raise self.compiler.failures[key]
         trace.watch, trace.may_fault = Watch(self.compiler.varying), False
         try:
             yield
-        except TraceError:
-            if trace.slots.size > slots:
-                self.compiler.watches.append((self.cell, trace.watch))
-            raise
+        except TraceError as error:
+            if trace.slots.size == slots:
+                raise
+            # The attempt has left slots behind, which nothing would watch.
+            self.compiler.failures[key] = error
+            raise Retrace from None
         self.compiler.watches.append((self.cell, trace.watch))
 
     def _fallback(
@@ -184,7 +190,7 @@ class Reader(Interceptor):
     def act(self, action: Callable[..., Any]) -> None:
         """Traces a user's action into `updates`, or raises NeedsPython."""
         try:
-            with self._watching():
+            with self._watching(action):
                 # Every path must give the same values, so the first pass only finds out which those are.
                 self.trace.call(action, self.read_symbol(TIME), interceptor=self)
                 self._results = list(self._changed)
@@ -333,8 +339,11 @@ class Traced:
         reader.update({name: solution})
         return solution
 
-    def ring(self) -> Ring:
-        return Ring(self._reader.trace, getattr(self, "#history"), getattr(self, "#samples"))
+    def use_history(self, function: Callable[[tuple[int, ...]], Function], *args: Value) -> list[Tracer]:
+        ring = getattr(self, "#history")
+        return apply(function(ring.shape), ring, getattr(self, "#samples"), self.t, *args, np.zeros(0))
 
     def past(self, t: Value) -> Value:
-        return self.ring().at(self.t, t, self._reader.name)
+        (values, reaches), trace = self.use_history(looking_back, t), self._reader.trace
+        message = f"{self._reader.name} looks further back than its history reaches; reset after lengthening a delay"
+        return trace.wrap(trace.builder.guard(values.value, reaches.value, message))

@@ -117,7 +117,9 @@ class Session:
 
     def _current_settings(self, live: Live) -> Any:
         simulation = self.simulation
-        capacities = live.histories and [capacity_for(history_span(one) or 0.0, simulation.dt) for one in live.histories]
+        capacities = live.histories and [
+            capacity_for(history_span(one) or 0.0, simulation.dt) for one in live.histories
+        ]
         return simulation.tolerance_fpi, simulation.iterations_max, capacities
 
     def look_for_changes(self) -> None:
@@ -225,7 +227,9 @@ class Session:
         for cell, note in compiler.surprises:
             if note.function not in cell.warned:
                 cell.warned.add(note.function)
-                warnings.warn(f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=_levels_to_user())
+                warnings.warn(
+                    f"{note}. That is much slower than compiled code.", RuntimeWarning, stacklevel=_levels_to_user()
+                )
 
     def delinearize(self) -> None:
         if self.is_linearized:
