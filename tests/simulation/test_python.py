@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from fastsim import Connection, Simulation, SimulationError, StopSimulation
 from fastsim.blocks import ODE, Amplifier, Block, Constant, Function, Integrator, Scope, Source, Wrapper
-from fastsim.events import Schedule
+from fastsim.events import Schedule, ScheduleList
 from fastsim.optim import DynamicOperator
 from fastsim.solvers import RKDP54, Stiff
 from support.diagrams import accurate, chain, last, ramp
@@ -255,3 +255,34 @@ def test_a_function_of_something_that_keeps_changing_moves_to_python():
     sim, scope = chain(ODE(lambda x, u, t: len(seen)), events=[Schedule(1, None, 1, seen.append)], dt=0.5)
     run_warned(sim, 100)
     assert last(scope) == 5050 and sim.report().compilations < 12
+
+
+def test_a_subclass_may_use_any_private_name():
+    class Heater(Block):
+        def __init__(self):
+            super().__init__()
+            self._on, self._rate, self._history, self._start, self._output = False, 2.0, [], 0.0, 0.0
+            self.events = [ScheduleList([0.5], self._tick)]
+
+        def _tick(self, t):
+            self._on = True
+
+        def update(self, t):
+            self.outputs[0] = self._rate * self._on
+
+        def sample(self, t, dt):
+            self._history.append(t)
+
+    heater = Heater()
+    sim, scope = chain(heater, Integrator(), dt=0.25)
+    sim.run(1, reset=True)
+    assert last(scope) == 1 and len(heater._history) == 5
+
+
+@pytest.mark.parametrize("convert", [lambda u: u, opaque], ids=["compiled", "python"])
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_a_held_value_that_is_not_finite_stops_the_run(convert):
+    sim, scope = chain(ramp(), Wrapper(lambda u: np.where(convert(u) > 1.5, np.nan, u)), dt=1)
+    with pytest.raises(SimulationError, match=r"t = 2, the state of Wrapper \(blocks\[1\]\)"):
+        sim.run(5)
+    assert list(scope.read()[0]) == [0, 1]

@@ -97,7 +97,7 @@ def linearize(simulation: "Simulation") -> None:
 
     def choose_points(live: Live) -> None:
         wires = live.diagram.wires
-        blocks = [block for block in live.diagram.blocks if block._on and not block._runs_freely]
+        blocks = [block for block in live.diagram.blocks if block._active and not block._runs_freely]
         passing = [block for block in blocks if wires[block._cell] and live.diagram.wired_outputs[block._cell]]
         _refuse_obstacles(live, passing, "remove them, or use to_statespace and mark the ports that they feed")
         live = session.evaluate_signals()

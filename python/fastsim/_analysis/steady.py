@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._checkpoint.state import capture, restore, restore_recordings
-from .._diagram.cell import Array, Cell
+from .._diagram.cell import Array, Cell, built_in
 from .._diagram.live import Live
 from .._diagram.numeric import Numbers
 from .._errors import SimulationError
@@ -25,10 +25,12 @@ def _switch_comparators(live: Live, t: float) -> bool:
     """Lets each block whose level guard holds respond, and says whether any did."""
     switched = False
     for cell, part in live.functions.parts.items():
-        if "level" in part.directions and cell in live.diagram.wires and cell.owner._on:
+        if "level" in part.directions and cell in live.diagram.wires and cell.owner._active:
             s = Numbers(cell.owner, t, part.name)
-            for guard, (value, direction) in enumerate(cell.owner._guards(s)):
-                for name, new in cell.owner._cross(s, guard).items() if direction == "level" and value > 0 else ():
+            for guard, (value, direction) in enumerate(built_in(cell.owner)._guards(s)):
+                for name, new in (
+                    built_in(cell.owner)._cross(s, guard).items() if direction == "level" and value > 0 else ()
+                ):
                     cell.set(name, new)
                     switched = True
     return switched
@@ -69,15 +71,15 @@ def steadystate(simulation: "Simulation") -> None:
 
     live, t = on_compiled(session, search), simulation.time
     for block in live.recorders:
-        period, start = block._records() or (None, 0.0)
+        period, start = built_in(block)._records() or (None, 0.0)
         if period is None and t >= start:
             block._recording.collect()
             block._recording.extend(np.array([[t, *block.inputs.to_array()]]))
 
 
 def _periodic_states(live: Live) -> list[tuple[Cell, str]]:
-    blocks = [block for block in live.diagram.blocks if block._on and not block._runs_freely]
-    if delays := [live.diagram.names[block._cell] for block in live.histories if block._on]:
+    blocks = [block for block in live.diagram.blocks if block._active and not block._runs_freely]
+    if delays := [live.diagram.names[block._cell] for block in live.histories if block._active]:
         raise SimulationError(f"pss cannot make the past of {delays[0]} periodic; give it a sampling_period")
     pairs = [(block._cell, name) for block in blocks for name in block._cell.values if name not in block._aperiodic]
     return [(cell, name) for cell, name in pairs if not name.startswith("#")]

@@ -26,7 +26,7 @@ def on_compiled(session: Session, work: Callable[[Live], T]) -> T:
 def dynamic_cells(live: Live) -> list[Cell]:
     """The blocks whose continuous states take part in an analysis."""
     blocks = live.diagram.blocks
-    return [block._cell for block in blocks if "x" in block._cell.values and block._on and not block._runs_freely]
+    return [block._cell for block in blocks if "x" in block._cell.values and block._active and not block._runs_freely]
 
 
 def is_sampled(live: Live, block: Block) -> bool:
@@ -59,4 +59,4 @@ def between(live: Live, sources: Iterable[Cell], sinks: Iterable[Cell], cuts: Co
         for feeder in feeders:
             downstream[feeder].append(cell)
     on_path = _reached(sources, downstream) & _reached(sinks, upstream)
-    return [cell.owner for cell in wires if cell in on_path and (wires[cell] or cell in fed) and cell.owner._on]
+    return [cell.owner for cell in wires if cell in on_path and (wires[cell] or cell in fed) and cell.owner._active]

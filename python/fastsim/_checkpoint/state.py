@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._diagram.block import Block
-from .._diagram.cell import Array, Cell, Element, defining_names, frozen, parameters_in
+from .._diagram.cell import Array, Cell, Element, built_in, defining_names, frozen, parameters_in
 from .._diagram.history import resized
 from .._diagram.live import Live
 from .._diagram.subsystem import Container, Subsystem
@@ -30,7 +30,7 @@ _FRAMEWORK = {
     "events",
     "input_port_labels",
     "output_port_labels",
-    "_on",
+    "_active",
     "_unread",
     "_is_built",
     "blocks",
@@ -95,7 +95,7 @@ def _memory_name(name: str) -> str | None:
 def _capture_element(live: Live, element: Element, recordings: bool) -> Tree:
     cell, values = element._cell, element._cell.values
     entry: Tree = {
-        "on": bool(element._on),
+        "on": bool(element._active),
         "states": {name: value.copy() for name, value in values.items() if not name.startswith("#")},
         "memory": {key: value.copy() for name, value in values.items() if (key := _memory_name(name))},
         "arguments": _encoded(element, _arguments(element)),
@@ -111,7 +111,7 @@ def _capture_element(live: Live, element: Element, recordings: bool) -> Tree:
         entry["ports"] = {side: ports.copy() for side, ports in cell.ports.items()}
     if isinstance(element, Event):
         entry["times"] = element._recording.rows()[:, 0]
-    elif isinstance(element, Block) and recordings and element._records():
+    elif isinstance(element, Block) and recordings and built_in(element)._records():
         entry["recording"] = element._recording.rows()
     return {name: value for name, value in entry.items() if not isinstance(value, dict | list) or value}
 
@@ -179,7 +179,7 @@ def _restore_attributes(element: Element, entry: Tree) -> None:
             vars(element)[name] = decode(value)
     if frozen(point := entry.get("linearized_at", {})) != frozen(cell.point):
         cell.linearize(point)
-    if bool(element._on) != entry["on"]:
+    if bool(element._active) != entry["on"]:
         element._switch(bool(entry["on"]))
 
 
@@ -236,7 +236,7 @@ def _restore_record(element: Any, rows: Array) -> None:
 
 def restore_recordings(simulation: "Simulation", tree: Tree) -> None:
     for key, element in _keyed(simulation):
-        if isinstance(element, Block) and element._records():
+        if isinstance(element, Block) and built_in(element)._records():
             _restore_record(element, tree["elements"][key].get("recording", np.empty((0, 1))))
 
 

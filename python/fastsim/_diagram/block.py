@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .cell import Cell, Element, defining_names, refuse_tracing
+from .cell import Cell, Element, built_in, defining_names, refuse_tracing
 from .numeric import Numbers, flat_numbers
 from .ports import PortReference, Ports, Side
 from .protocol import Now, Updates, Value
@@ -53,7 +53,7 @@ class Block(Element):
     op_dyn: Any = None
     events: list[Any]
 
-    _switches: ClassVar[tuple[str, ...]] = ("_on", "_given")
+    _switches: ClassVar[tuple[str, ...]] = ("_active", "_given")
     _also_defining = ("initial_value", "op_alg", "op_dyn", "events")
     # What the user assigned to inputs, which counts where they are not wired.
     _given: Any = None
@@ -148,7 +148,7 @@ class Block(Element):
         from .parts import has_feedthrough
 
         refuse_tracing("asks a block for its length")
-        return int(bool(self._on) and (type(self).update is not Block.update or has_feedthrough(self)))
+        return int(bool(self._active) and (type(self).update is not Block.update or has_feedthrough(self)))
 
     @_OnClassOrInstance
     def info(self: Any) -> dict[str, Any]:
@@ -176,7 +176,7 @@ class Block(Element):
         old = {name: attributes[name] for name in values}
         attributes.update(values)
         try:
-            self._check()
+            built_in(self)._check()
         except Exception:
             attributes.update(old)
             raise
@@ -197,7 +197,7 @@ class Block(Element):
         refuse_tracing(f"resets {type(self).__name__}")
         cell = self._cell
         self._recording.clear()
-        self._restart()
+        built_in(self)._restart()
         cell.restart()
         cell.ports["input"].fill(0.0)
         cell.ports["output"].fill(0.0)
@@ -209,7 +209,7 @@ class Block(Element):
     def update(self, t: float) -> None:
         """Computes the outputs from the inputs. A subclass that overrides it runs in Python, at every evaluation."""
         s = Numbers(self, t, type(self).__name__)
-        outputs = self._outputs(s, [name for name in ("y", "x") if self._cell.has(name)])
+        outputs = built_in(self)._outputs(s, [name for name in ("y", "x") if self._cell.has(name)])
         if outputs is not None:
             self.outputs.update_from_array(flat_numbers(outputs, type(self).__name__))
 
@@ -224,13 +224,13 @@ class Block(Element):
         if self.op_alg is not None:
             args = (s.x if "x" in states else None, s.u, s.t) if hasattr(self.op_alg, "jac_x") else (s.u,)
             return s.call(self.op_alg._func, *args)
-        outputs = self._output(s)
+        outputs = built_in(self)._output(s)
         if outputs is not None:
             return outputs
         return s.y if "y" in states else s.x if "x" in states else None
 
     def _rates(self, s: Now) -> Value:
-        return self._rate(s) if self.op_dyn is None else s.call(self.op_dyn._func, s.x, s.u, s.t)
+        return built_in(self)._rate(s) if self.op_dyn is None else s.call(self.op_dyn._func, s.x, s.u, s.t)
 
     def _start(self, width: int) -> Updates:
         initial_value = getattr(self, "initial_value", None)

@@ -54,6 +54,9 @@ class Callback:
         outer = session.enter_callback(self.cell, arrays[-3:] if self.sees_diagram else None)
         try:
             return self._compute(arrays[:-3] if self.sees_diagram else arrays)
+        except Exception as error:
+            error.add_note(f"It was raised while the simulation called {self.name}.")
+            raise
         finally:
             session.leave_callback(outer)
 

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import pairwise
 from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -129,7 +130,8 @@ class Cell:
     def initial_values(self) -> dict[str, Array]:
         """Each state as a reset leaves it."""
         start = {
-            name: np.array(numbers_of(value), float) for name, value in self.owner._start(self.input_count).items()
+            name: np.array(numbers_of(value), float)
+            for name, value in built_in(self.owner)._start(self.input_count).items()
         }
         if "x" in start:
             start["x"] = start["x"].reshape(-1)
@@ -143,6 +145,10 @@ class Cell:
             self.values = self.initial_values() | self.values
         return self.values.get(name)
 
+    def _missing(self, name: str) -> AttributeError:
+        what = "continuous state" if name == "x" else f"state named {name!r}"
+        return AttributeError(f"{type(self.owner).__name__} has no {what}")
+
     def has(self, name: str) -> bool:
         reader = tracing_reader()
         return reader.has_state(self, name) if reader else self._stored(name) is not None
@@ -155,7 +161,7 @@ class Cell:
             self.session.before_reading()
         stored = self._stored(name)
         if stored is None:
-            raise AttributeError(f"{type(self.owner).__name__} has no state named {name!r}")
+            raise self._missing(name)
         if name != "x" or self.session is None or self.session.in_callback:
             return stored if name == "x" and self.session is None else stored.copy()
         if self.lent is None:
@@ -170,7 +176,7 @@ class Cell:
             self.session.before_writing()
         new, stored = np.array(numbers_of(value), float), self._stored(name)
         if stored is None:
-            raise AttributeError(f"{type(self.owner).__name__} has no state named {name!r}")
+            raise self._missing(name)
         if name == "x":
             self.lent = None
         if new.size in (1, stored.size) and self.session is not None:
@@ -221,11 +227,20 @@ def numbers_of(value: Any) -> Any:
     return value
 
 
-_HOOKS = frozenset(name for name in vars(Definition) if not name.startswith("__"))
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("fastsim.")
+
+
+def built_in(element: Any) -> Any:
+    """The element, less what a user's subclass adds: that may well use names such as `_rate` for its own ends."""
+    classes = type(element).__mro__
+    if is_built_in(classes[0]):
+        return element
+    return super(next(cls for cls, base in pairwise(classes) if is_built_in(base)), element)
 
 
 def defining_names(element: "Element") -> frozenset[str]:
-    """The attributes that compiled code depends on: the constructor arguments of the classes that define it."""
+    """The attributes that compiled code depends on: the constructor arguments of its built-in classes."""
     cls: Any = type(element)
     return _defining_names(cls)
 
@@ -236,7 +251,7 @@ def _defining_names(cls: Any) -> frozenset[str]:
     names = set(cls._also_defining)
     for base in cls.__mro__:
         code = getattr(vars(base).get("__init__"), "__code__", None)
-        if code and (base.__module__.startswith("fastsim.") or _HOOKS & vars(base).keys()):
+        if code and is_built_in(base):
             names.update(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
     return frozenset(names | set(cls._tunable))
 
@@ -245,9 +260,9 @@ class Element(Definition):
     """A block, event or connection. Its simulation hears of each assignment that compiled code depends on."""
 
     # Run-time values of the simulator's own, and further attributes whose assignment means compiling again.
-    _switches: ClassVar[tuple[str, ...]] = ("_on",)
+    _switches: ClassVar[tuple[str, ...]] = ("_active",)
     _also_defining: ClassVar[tuple[str, ...]] = ()
-    _on: Any = True
+    _active: Any = True
     _cell: Cell
 
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
@@ -268,7 +283,7 @@ class Element(Definition):
         super().__setattr__(name, value)
         if is_change and name not in self._switches:
             try:
-                self._check()
+                built_in(self)._check()
             except Exception:
                 attributes[name] = old
                 raise
@@ -276,7 +291,7 @@ class Element(Definition):
             self._cell.session.assigned(self._cell, name)
 
     def __bool__(self) -> bool:
-        return bool(self._on)
+        return bool(self._active)
 
     def _switch(self, on: bool) -> None:
         """Elements pay for a switch only once it has been used."""
@@ -284,4 +299,4 @@ class Element(Definition):
         if not on and not self._cell.switchable:
             self._cell.switchable = True
             self._cell.invalidate()
-        self._on = on
+        self._active = on

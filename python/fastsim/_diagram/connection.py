@@ -25,7 +25,7 @@ class Connection(Element):
     A bare block stands for its port 0 alone. Name more with `block[:3]`, `block[0, 2]` or `block["name"]`.
     """
 
-    _switches: ClassVar[tuple[str, ...]] = ("_on", "_held")
+    _switches: ClassVar[tuple[str, ...]] = ("_active", "_held")
     _also_defining = ("targets",)
 
     def __init__(self, source: Block | PortReference, *targets: Block | PortReference) -> None:
@@ -69,7 +69,7 @@ class Connection(Element):
         """Leaves the targets at the values that they have now, until `on`."""
         refuse_tracing("switches a Connection off")
         session = self._cell.session
-        if self._on and session is not None and session.has_run:
+        if self._active and session is not None and session.has_run:
             outputs = self.source.block.outputs.to_array()
             self._held = outputs[self.source._resolve("output")]
         self._switch(False)

@@ -9,6 +9,8 @@ import numpy as np
 from .._errors import SimulationError
 from .actions import Action
 from .callbacks import Retry
+from .cell import built_in
+from .frame import not_finite
 from .live import Live
 from .numeric import Numbers
 from .parts import history_span
@@ -156,7 +158,7 @@ class Driver:
             self.session.evaluate_signals()
         t, dt = float(self.session.clock[0]), live.run.last_step
         for block in live.samplers:
-            if block._on:
+            if block._active:
                 block.sample(t, dt)
 
     def _act(self, action: Action, live: Live) -> None:
@@ -164,8 +166,10 @@ class Driver:
         if action.kind == "event":
             return cell.owner.resolve(t)  # type: ignore[no-any-return]
         name, wired = live.diagram.names[cell], live.diagram.wired_outputs[cell]
-        respond = cell.owner._tick if action.kind == "tick" else cell.owner._cross
+        respond = built_in(cell.owner)._tick if action.kind == "tick" else built_in(cell.owner)._cross
         for state, value in respond(Numbers(cell.owner, t, name), action.position).items():
+            if not np.isfinite(value).all():
+                raise SimulationError(f"at t = {t:.9g}, {not_finite(name)}")
             if state == "y" and np.size(value) < wired:
                 raise ValueError(
                     f"output {wired - 1} of {name} is connected, but the block gives {np.size(value)} value(s)"

@@ -65,7 +65,7 @@ class Frame:
     def is_on(self, cells: Iterable[Cell]) -> int:
         on = self.b.scalar("bool", 1.0)
         for cell in cells:
-            on = self.b.map("and", on, self.is_positive(self.read(Symbol("tunable", cell, "_on"))))
+            on = self.b.map("and", on, self.is_positive(self.read(Symbol("tunable", cell, "_active"))))
         return on
 
     # States and parameters
@@ -94,6 +94,13 @@ class Frame:
             for unit in self.wiring.readers.get(outdated.pop(), ()):
                 if self._computed.pop(unit, 0) is None:
                     outdated.extend(unit.cells)
+
+    def finite(self, symbol: Symbol, value: int) -> int:
+        """The value, or a fault if it is for a state of a block and is not finite."""
+        if symbol.kind != "state" or symbol.name.startswith("#"):
+            return value
+        is_finite = self.b.map("lt", self.b.map("abs", value), self.number(math.inf))
+        return self.b.guard(value, is_finite, not_finite(self.wiring.diagram.names[symbol.cell]))
 
     def write_row(self, symbol: Symbol, index: int, row: int) -> None:
         """Changes one row of a large state in place. Only the function's result has it."""
@@ -260,6 +267,10 @@ class Frame:
             size = len(positions)
             parts.append(self.run(key[0], key[1] + positions[0], size) if key else self.zeros((size,)))
         return parts[0] if len(parts) == 1 else self.b.concat(parts, 0)
+
+
+def not_finite(name: str) -> str:
+    return f"the state of {name} becomes NaN or infinite"
 
 
 def _split(piece: Piece, results: list[int]) -> tuple[list[int], dict[Symbol, int]]:

@@ -176,7 +176,7 @@ class Functions:
             for piece in (part.rate if part.rate and part.rate.writes else None, part.stepped):
                 writes.update(frame.apply(piece, _gates(cell))[1] if piece else {})
         for symbol, value in (frame.solutions | writes).items():
-            frame.write(symbol, value)
+            frame.write(symbol, frame.finite(symbol, value))
         return frame.finish_jump() if frame.written else None
 
     def _stage(self, actions: list[Action]) -> tuple[Sequence[int], Function | None, bool, bool]:
@@ -201,4 +201,4 @@ class Functions:
     def _respond(frame: Frame, actions: list[Action]) -> None:
         for action in actions:
             for symbol, value in frame.apply(action.piece)[1].items() if action.piece else ():
-                frame.write(symbol, value)
+                frame.write(symbol, frame.finite(symbol, value))

@@ -10,11 +10,11 @@ from .. import _native
 from .._trace import Parameter, Watch
 from ..events import Event
 from .block import Block
-from .cell import Array, Cell, Element, Symbol, defining_names, frozen
+from .cell import Array, Cell, Element, Symbol, built_in, defining_names, frozen, is_built_in
 from .functions import Functions
 from .history import resized
 from .layout import CONTINUOUS, DISCRETE
-from .parts import Compiler, holds_parameters, overrides, runs_in_python
+from .parts import Compiler, defines, holds_parameters, overrides, runs_in_python
 from .recording import Recording
 
 
@@ -77,7 +77,7 @@ class Live:
 
     def _sort_elements(self, compiler: Compiler) -> None:
         blocks, elements = self.diagram.blocks, [cell.owner for cell in self.diagram.names]
-        self.recorders = [block for block in blocks if block._on and block._records()]
+        self.recorders = [block for block in blocks if block._active and built_in(block)._records()]
         self.samplers = [block for block in blocks if overrides(block, "sample", Block)]
         self.in_python = {block._cell for block in blocks if runs_in_python(block)}
         self.has_subclasses = any(map(_is_users, elements))
@@ -99,12 +99,12 @@ class Live:
     def _needs_reset(self, element: Element) -> bool:
         if not isinstance(element, Block):
             return isinstance(element, Event) or element._cell.switchable
-        if overrides(element, "_restart") or element._records() or element._cell in self.in_python:
+        if defines(element, "_restart") or built_in(element)._records() or element._cell in self.in_python:
             return True
         return _is_users(element) or element._given is not None or holds_parameters(element)
 
     def _sampling(self, block: Block) -> tuple[int | None, float]:
-        period, start = block._records() or (None, 0.0)
+        period, start = built_in(block)._records() or (None, 0.0)
         last_timer = block._cell, len(self.functions.parts[block._cell].timers) - 1
         return None if period is None else self.schedule.clock_of[last_timer], float(start)
 
@@ -177,7 +177,7 @@ class Live:
         """The parameters to both states as a reset leaves them. An unseeded generator keeps its present key."""
         vectors = [*(vector.copy() for vector in self.initial_states), self.parameters]
         for symbol, _, seen in self.assigned:
-            is_event_switch = symbol.name == "_on" and isinstance(symbol.cell.owner, Event)
+            is_event_switch = symbol.name == "_active" and isinstance(symbol.cell.owner, Event)
             self.layout.places[symbol].view(vectors)[...] = 1.0 if is_event_switch else seen
         for cell in self.visited:
             for name, value in cell.initial_values().items():
@@ -211,4 +211,4 @@ _LISTS = ("blocks", "connections", "events")
 
 
 def _is_users(element: Element) -> bool:
-    return not type(element).__module__.startswith("fastsim.")
+    return not is_built_in(type(element))

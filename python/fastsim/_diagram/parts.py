@@ -13,7 +13,7 @@ from .._trace.context import refusal
 from ..events import Event
 from .block import Block
 from .callbacks import Callback, PythonCallback, UpdateCallback
-from .cell import Array, Cell, Element, Symbol, defining_names, numbers_of, parameters_in, plain_numbers
+from .cell import Array, Cell, Element, Symbol, built_in, defining_names, numbers_of, parameters_in, plain_numbers
 from .clocks import check_clock, fields
 from .expansion import expanded
 from .flatten import Diagram
@@ -58,15 +58,20 @@ class Part:
     start: Piece | None = None
 
 
-def overrides(element: Element, name: str, base: type = Definition) -> bool:
+def overrides(element: Element, name: str, base: type) -> bool:
     return getattr(type(element), name) is not getattr(base, name)
+
+
+def defines(element: Element, name: str, base: type = Definition) -> bool:
+    """Whether its built-in class has that function of the protocol."""
+    return getattr(built_in(element), name).__func__ is not getattr(base, name)
 
 
 def runs_in_python(block: Block) -> bool:
     """Whether it is a subclass that writes its own outputs."""
     if overrides(block, "update", Block):
         return True
-    defined = overrides(block, "_output") or overrides(block, "_start", Block) or overrides(block, "_records")
+    defined = defines(block, "_output") or defines(block, "_start", Block) or defines(block, "_records")
     return not defined and block.op_alg is None and getattr(block, "initial_value", None) is None
 
 
@@ -87,7 +92,7 @@ def holds_parameters(element: Element) -> bool:
 
 
 def history_span(block: Block) -> float | None:
-    span = block._history()
+    span = built_in(block)._history()
     return None if span is None else float(np.max(numbers_of(span)))
 
 
@@ -120,7 +125,7 @@ class Compiler:
             self._prepare_block(block, dt)
         for event, _ in diagram.events:
             self._refuse_hooks(event, _REFUSED_EVENT_HOOKS, "give it func_evt and func_act")
-            event._check()
+            built_in(event)._check()
         self.tunables = {cell: tunables_of(cell.owner) for cell in diagram.names}
 
     def _refuse_hooks(self, element: Element, hooks: Sequence[str], advice: str) -> None:
@@ -132,16 +137,16 @@ class Compiler:
     def _prepare_block(self, block: Block, dt: float | None) -> None:
         cell = block._cell
         self._refuse_hooks(block, _REFUSED_BLOCK_HOOKS, "set initial_value and op_dyn, or derive it from ODE,")
-        block._check()
-        block._check_inputs(sorted(self.diagram.wires[cell]))
+        built_in(block)._check()
+        built_in(block)._check_inputs(sorted(self.diagram.wires[cell]))
         cell.input_count = self.diagram.input_count(block)
         check_clocks(block, self.diagram.names[cell])
         if overrides(block, "update", Block):
             attributes = vars(block)
-            on, attributes["_on"] = block._on, True
-            self.lengths[cell], attributes["_on"] = len(block), on
+            on, attributes["_active"] = block._active, True
+            self.lengths[cell], attributes["_active"] = len(block), on
         start = self.starts[cell] = cell.initial_values()
-        if overrides(block, "_edges") and block._edges():
+        if defines(block, "_edges") and built_in(block)._edges():
             start["#piece"] = np.zeros(())
         if (span := history_span(block)) is not None:
             start["#history"], start["#samples"] = (
@@ -217,7 +222,7 @@ class _Tracing:
 class _EventTracing(_Tracing):
     def part(self) -> Part:
         event: Event = self.cell.owner
-        part = Part(self.cell, self.name, timers=self.timers(event._clocks))
+        part = Part(self.cell, self.name, timers=self.timers(built_in(event)._clocks))
         if part.timers:
             part.ticks = [self._action(event)]
         elif event._direction is not None:
@@ -237,7 +242,7 @@ class _EventTracing(_Tracing):
         try:
             with self.reader("action") as reader:
                 if event._fires_once:
-                    reader.updates[Symbol("tunable", self.cell, "_on")] = reader.trace.lift(0.0)
+                    reader.updates[Symbol("tunable", self.cell, "_active")] = reader.trace.lift(0.0)
                 if event.func_act is not None:
                     reader.act(event.func_act)
                 return reader.finish()
@@ -252,24 +257,24 @@ class _BlockTracing(_Tracing):
         part, start = Part(self.cell, self.name), self.compiler.starts[self.cell]
         if "x" in start:
             with self.reader("rate") as reader:
-                part.rate = reader.finish([reader.fitted_state("x", block._rates(reader.now()))])
+                part.rate = reader.finish([reader.fitted_state("x", built_in(block)._rates(reader.now()))])
         self._trace_clocks(block, part)
-        if overrides(block, "_guards"):
+        if defines(block, "_guards"):
             self._trace_guards(block, part)
-        if overrides(block, "_stepped"):
-            stepped = self._response("stepped", block._stepped)
+        if defines(block, "_stepped"):
+            stepped = self._response("stepped", built_in(block)._stepped)
             part.stepped = stepped if stepped and stepped.writes else None
         if "#history" in start:
             with self.reader("history") as reader:
                 s = reader.now()
-                place, row, samples = s.use_history(pushing, s.u, np.max(reader.vector(block._history())))
+                place, row, samples = s.use_history(pushing, s.u, np.max(reader.vector(built_in(block)._history())))
                 reader.update({"#samples": samples})
                 part.push = reader.finish([place, row])
         self._trace_output(block, part)
         if point := self.cell.point:
             part.output, part.rate = (piece and expanded(piece, self.cell, point) for piece in (part.output, part.rate))
         if start and holds_parameters(block):
-            part.start = self._response("start", lambda s: block._start(self.cell.input_count))
+            part.start = self._response("start", lambda s: built_in(block)._start(self.cell.input_count))
         return part
 
     def _response(self, purpose: str, method: Callable[[Traced], Updates]) -> Piece | None:
@@ -286,22 +291,24 @@ class _BlockTracing(_Tracing):
             return None
 
     def _trace_clocks(self, block: Block, part: Part) -> None:
-        if overrides(block, "_clocks"):
-            part.timers = self.timers(block._clocks)
-            part.ticks = [self._response("tick", partial(block._tick, clock=k)) for k in range(len(part.timers))]
-        if overrides(block, "_edges"):
-            part.timers += self.timers(block._edges)
+        if defines(block, "_clocks"):
+            part.timers = self.timers(built_in(block)._clocks)
+            part.ticks = [
+                self._response("tick", partial(built_in(block)._tick, clock=k)) for k in range(len(part.timers))
+            ]
+        if defines(block, "_edges"):
+            part.timers += self.timers(built_in(block)._edges)
             part.edges = range(len(part.ticks), len(part.timers))
-        period, start = block._records() or (None, 0.0)
+        period, start = built_in(block)._records() or (None, 0.0)
         if period is not None:
             part.timers.append(Timer((1, 1, 1), ((float(period),), (float(start),), (np.inf,)), None))
 
     def _trace_guards(self, block: Block, part: Part) -> None:
         with self.reader("guards") as reader:
-            guards = block._guards(reader.now())
+            guards = built_in(block)._guards(reader.now())
             part.directions = [direction for _, direction in guards]
             part.guards = reader.finish([reader.vector([value for value, _ in guards])]) if guards else None
-        part.crossings = [self._response("tick", partial(block._cross, guard=k)) for k in range(len(guards))]
+        part.crossings = [self._response("tick", partial(built_in(block)._cross, guard=k)) for k in range(len(guards))]
 
     def _trace_output(self, block: Block, part: Part) -> None:
         wired, start = self.compiler.diagram.wired_outputs[self.cell], self.compiler.starts[self.cell]
@@ -309,7 +316,7 @@ class _BlockTracing(_Tracing):
             if runs_in_python(block):
                 outputs = self._update(reader, block, max(wired, labelled_width(block, "output"), 1))
             else:
-                given = block._outputs(reader.now(), start)
+                given = built_in(block)._outputs(reader.now(), start)
                 outputs = reader.vector(0.0 if given is None else given)
             if isinstance(block, Boundary) and outputs.size < wired:
                 outputs = reader.vector([outputs, np.zeros(wired - outputs.size)])
@@ -327,8 +334,8 @@ class _BlockTracing(_Tracing):
 
 
 def check_clocks(block: Element, name: str) -> None:
-    if overrides(block, "_clocks") or overrides(block, "_edges"):
-        for clock in (*block._clocks(), *block._edges()):
+    if defines(block, "_clocks") or defines(block, "_edges"):
+        for clock in (*built_in(block)._clocks(), *built_in(block)._edges()):
             check_clock(clock, name)
 
 

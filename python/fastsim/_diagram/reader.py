@@ -265,7 +265,7 @@ class Reader(Interceptor):
             return NotImplemented
         if name in self.compiler.tunables.get(owner._cell, ()):
             value = self.live(Symbol("tunable", owner._cell, name))
-            return value != 0 if name == "_on" else value.as_python() if not value.shape else value
+            return value != 0 if name == "_active" else value.as_python() if not value.shape else value
         if name == "_recording":
             raise refusal(f"it uses the record of {type(owner).__name__}", impure=True)
         if name == "__call__" and type(owner).__call__ is Block.__call__:

@@ -15,7 +15,7 @@ from ..events import Event
 from ..solvers._solver import method_of
 from .block import Block
 from .callbacks import FunctionCallback, Retry
-from .cell import Array, Cell, Symbol, frozen, plain_numbers
+from .cell import Array, Cell, Symbol, built_in, frozen, plain_numbers
 from .flatten import Diagram
 from .functions import Functions
 from .history import capacity_for
@@ -133,7 +133,7 @@ class Session:
         for entry in live.mutables:
             element, name, seen = entry
             if (now := frozen(vars(element).get(name))) != seen:
-                element._check()
+                built_in(element)._check()
                 entry[2] = now
                 self.assigned(element._cell, name)
         if self._retuned:
@@ -157,11 +157,11 @@ class Session:
         for cell, name in self._retuned:
             value = getattr(cell.owner, name)
             values, shape = plain_numbers(value), live.shapes.get(cell, {}).get(name)
-            if name == "_on" and not isinstance(cell.owner, Event):
+            if name == "_active" and not isinstance(cell.owner, Event):
                 # Recorders are compiled in only while they are on.
-                self.stale |= isinstance(cell.owner, Block) and cell.owner._records() is not None
+                self.stale |= isinstance(cell.owner, Block) and built_in(cell.owner)._records() is not None
             if values is None or values.shape != shape:
-                self.stale |= name not in ("_on", "_held")
+                self.stale |= name not in ("_active", "_held")
                 continue
             check_clocks(cell.owner, live.diagram.names[cell])
             live.store_tunable(Symbol("tunable", cell, name), values)
@@ -257,7 +257,7 @@ class Session:
             if isinstance(cell.owner, Subsystem) and type(cell.owner).reset is Subsystem.reset:
                 Block.reset(cell.owner)
             else:
-                (cell.owner.reset if isinstance(cell.owner, Block | Event) else cell.owner._restart)()
+                (cell.owner.reset if isinstance(cell.owner, Block | Event) else built_in(cell.owner)._restart)()
         if self._retuned and live is not None:
             self._retune(live)
 

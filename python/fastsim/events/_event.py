@@ -52,18 +52,18 @@ class Event(Element):
 
     def on(self) -> None:
         """Lets the event fire from now on."""
-        self._on = True
+        self._active = True
 
     def off(self) -> None:
         """Keeps the event from firing. What would have fired in the meantime is not made up for."""
-        self._on = False
+        self._active = False
 
     def reset(self) -> None:
         """Forgets the firings and switches the event on."""
         refuse_tracing("resets an event")
         self._recording.clear()
-        if not self._on:
-            self._on = True
+        if not self._active:
+            self._active = True
 
     def resolve(self, t: float) -> None:
         """Runs the action. A subclass that overrides it runs in Python."""
