@@ -95,7 +95,7 @@ class Schedule:
             yield from [node[0]] * (node[0] in self._owned)
             return
         for action in self._owned[node]:
-            pieces = [action.piece, self.parts[node].guards if self.is_level(action) else None]
+            pieces = [action.piece, self.parts[node].guards if action.kind == "cross" else None]
             reads = [symbol for piece in pieces if piece for symbol in piece.reads if symbol]
             for symbol in reads if action.piece else [Symbol("input", node)]:
                 if symbol.kind in ("input", "output"):

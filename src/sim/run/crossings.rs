@@ -52,8 +52,9 @@ pub struct Crossings {
     ranges: Vec<[f64; 2]>,
     point: Vec<f64>,
     scan: Scan,
-    /// The longest next step that still follows the guards.
-    pub longest_step: f64,
+    /// The length of the next window of the scan.
+    window: f64,
+    shortest_window: f64,
     /// Whether the first of `hits` never got clear of its own rounding error before it crossed.
     pub hit_in_noise: bool,
 }
@@ -70,7 +71,8 @@ impl Crossings {
             counts_from: vec![f64::NEG_INFINITY; zeros.len()],
             ranges: vec![[0.0; 2]; zeros.len()],
             scan: Scan::new(zeros.len()),
-            longest_step: f64::INFINITY,
+            window: f64::INFINITY,
+            shortest_window: f64::INFINITY,
             hit_in_noise: false,
             armed: zeros,
             resting: Vec::new(),
@@ -234,36 +236,60 @@ impl Crossings {
     pub fn search(&mut self, start: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {
         self.follow_departures(start, state, stepper)?;
         self.hits.clear();
-        if stepper.is_adaptive() {
-            self.scan(start, state, stepper)?;
+        if !stepper.is_adaptive() {
+            return self.search_between(start, state.time, state, stepper);
         }
-        let mut low = start;
-        while let Some(fraction) = self.scan.suspects.pop() {
-            let time = start + fraction * (state.time - start);
-            if low < time && self.search_between(low, time, state, stepper)? {
-                self.scan.suspects.clear();
-                return Ok(true);
+        self.scan.set(0, &self.before);
+        let (mut low, mut from) = (start, start);
+        while from < state.time {
+            let to = self.scan_window(from, state, stepper)?;
+            while let Some(fraction) = self.scan.suspects.pop() {
+                let time = from + fraction * (to - from);
+                if low < time && time < state.time {
+                    if self.search_between(low, time, state, stepper)? {
+                        return Ok(true);
+                    }
+                    low = time;
+                }
             }
-            low = time;
+            self.scan.move_on();
+            from = to;
         }
-        if !stepper.is_adaptive() || low > start {
+        if low > start {
             self.evaluate_within(state.time, state, stepper)?;
         }
         self.search_evaluated(low, state.time, state, stepper)
     }
 
-    /// Leaves the values at the end of the step in `probe`.
-    fn scan(&mut self, start: f64, state: &State, stepper: &mut Stepper) -> Result<(), Stop> {
-        let length = state.time - start;
-        self.scan.set(0, &self.before);
-        for sample in 1..SAMPLES {
-            let time = state.time - length * (SAMPLES - 1 - sample) as f64 / (SAMPLES - 1) as f64;
-            stepper.estimate(time, state.constants(), &mut self.point)?;
-            self.evaluate(time, state)?;
-            self.scan.set(sample, &self.probe);
+    /// Samples a window that follows the guards, and gives its end, at which it leaves `probe`.
+    fn scan_window(&mut self, from: f64, state: &State, stepper: &mut Stepper) -> Result<f64, Stop> {
+        let shortest = self.shortest_window.max(1e3 * rounding(from));
+        loop {
+            self.window = self.window.max(shortest);
+            let to = state.time.min(from + self.window);
+            for sample in 1..SAMPLES {
+                let time = to - (to - from) * (SAMPLES - 1 - sample) as f64 / (SAMPLES - 1) as f64;
+                stepper.estimate(time, state.constants(), &mut self.point)?;
+                self.evaluate(time, state)?;
+                self.scan.set(sample, &self.probe);
+            }
+            let (factor, can_shrink) = (self.scan.examine(), self.window > shortest);
+            let wanted = factor * (to - from);
+            self.window = if factor >= 1.0 { self.window.max(wanted) } else { wanted };
+            if factor > 0.5 || !can_shrink {
+                return Ok(to);
+            }
         }
-        self.longest_step = length * self.scan.examine();
-        Ok(())
+    }
+
+    /// Starts a run whose nominal step is `dt`. No window is shorter, or a corner or noise would bring it to a crawl.
+    pub fn begin(&mut self, dt: f64) {
+        (self.window, self.shortest_window) = (dt, dt);
+    }
+
+    /// Bounds the search in one step, during which the run cannot pause.
+    pub fn longest_step(&self) -> f64 {
+        1024.0 * self.window.max(self.shortest_window)
     }
 
     fn search_between(&mut self, low: f64, high: f64, state: &mut State, stepper: &mut Stepper) -> Result<bool, Stop> {

@@ -149,7 +149,7 @@ impl Run {
     pub fn begin(&mut self, dt: f64) {
         (self.first_step, self.last_step) = (dt, dt);
         self.stepper.begin(self.state.time);
-        self.crossings.iter_mut().for_each(|crossings| crossings.longest_step = f64::INFINITY);
+        self.crossings.iter_mut().for_each(|crossings| crossings.begin(dt));
         self.instant.needs_sample = true;
         self.instant.rounds = self.instant.rounds.min(1);
         self.touch();
@@ -168,6 +168,7 @@ impl Run {
         self.stepper = old.stepper.clone();
         self.stepper.set_ode(self.system.ode.clone());
         (self.has_stepped, self.last_step, self.first_step) = (old.has_stepped, old.last_step, old.first_step);
+        self.crossings.iter_mut().for_each(|crossings| crossings.begin(old.first_step));
         (self.last_crossing, self.close_crossings) = (old.last_crossing, old.close_crossings);
         self.instant = Instant { stage: old.instant.stage.map(|_| stage), ..old.instant };
         for &(from, to, waiting) in triggers {
@@ -213,9 +214,8 @@ impl Run {
     #[inline]
     fn next_stop(&self, end: f64) -> f64 {
         let stop = if self.next_tick < end - rounding(end) { self.next_tick } else { end };
-        let Some(crossings) = &self.crossings else { return stop };
-        // A guard that is all noise, or has a corner, must not bring the run to a crawl.
-        let longest = crossings.longest_step.max(self.first_step).max(1e3 * rounding(self.state.time));
+        let Some(crossings) = self.crossings.as_ref().filter(|_| self.stepper.is_adaptive()) else { return stop };
+        let longest = crossings.longest_step().max(1e3 * rounding(self.state.time));
         if stop - self.state.time > 1.25 * longest { self.state.time + longest } else { stop }
     }
 
