@@ -456,7 +456,8 @@ class Simulation(Container):
         """Sizes, compile time and work counts, and each callable that runs in Python. It compiles if it has to."""
         session = self._session
         live = session.live if self._is_running and session.live else session.compiled()
-        names = live.diagram.names
+        names, work = live.diagram.names, map(operator.sub, self._work(), self._work_at_reset)
+        steps, rejected, evaluations, jacobians, factorizations, iterations = work
         return Report(
             self.Solver.__name__,
             self.size[0],
@@ -467,8 +468,13 @@ class Simulation(Container):
             [names[cell] for cell in live.schedule.reordered()],
             session.compilations,
             session.tracing_seconds + self._driver.compile_seconds + live.run.compile_seconds(),
-            *map(operator.sub, self._work(), self._work_at_reset),  # type: ignore[arg-type]
-            python_callbacks=list(live.callbacks),
+            steps,
+            rejected,
+            evaluations,
+            jacobians,
+            factorizations,
+            iterations,
+            list(live.callbacks),
         )
 
 

@@ -140,7 +140,7 @@ class Schedule:
 
         def kind(action: Action) -> Hashable:
             if action.piece is None:
-                return action
+                return action.key
             is_apart = action.kind == "cross" and action.cell in upstream and not self.is_level(action)
             return action.cell if is_apart else action.kind == "event"
 

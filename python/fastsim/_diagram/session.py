@@ -117,9 +117,7 @@ class Session:
 
     def _current_settings(self, live: Live) -> Any:
         simulation = self.simulation
-        capacities = live.histories and [
-            capacity_for(history_span(one) or 0.0, simulation.dt) for one in live.histories
-        ]
+        capacities = [capacity_for(history_span(block) or 0.0, simulation.dt) for block in live.histories]
         return simulation.tolerance_fpi, simulation.iterations_max, capacities
 
     def look_for_changes(self) -> None:
