@@ -23,7 +23,8 @@ sim = Simulation([plant, scope], [Connection(plant, scope)], dt=1e-4, Solver=sol
 sim.gradient(np.sum, scope, [1.0], [stiffness])
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 slope = sim.gradient(np.sum, scope, [100.0], [stiffness])[1][0]
-print(slope, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / (2**20 if sys.platform == "darwin" else 2**10))
+growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+print(slope, growth / (2**20 if sys.platform == "darwin" else 2**10))
 """
 
 

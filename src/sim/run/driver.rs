@@ -186,7 +186,7 @@ impl Run {
             if self.state.time >= end {
                 return Ok(Pause::End);
             }
-            if !observer.proceed(&self.state) {
+            if !observer.proceed(&self.state) || !self.coast(end, observer)? {
                 return Ok(Pause::Observer);
             }
             let (start, stop) = (self.state.time, self.next_stop(end));
@@ -194,6 +194,26 @@ impl Run {
             let constants = Constants { discrete, parameters };
             *time = self.stepper.step(start, continuous, constants, stop)?;
             self.accept(start, observer)?;
+        }
+    }
+
+    /// Takes and samples the steps at whose ends nothing can happen. False if the observer paused the run.
+    #[inline]
+    fn coast<O: Observer>(&mut self, end: f64, observer: &mut O) -> Result<bool, Stop> {
+        let is_plain = self.crossings.is_none() && self.stepped.is_none() && !self.system.pauses_at_samples;
+        if O::FOLLOWS_STEPS || !is_plain || self.instant.rounds > 0 {
+            return Ok(true);
+        }
+        let (stop, state) = (self.next_stop(end), &mut self.state);
+        let Some(mut coast) = self.stepper.coast(state.time) else { return Ok(true) };
+        loop {
+            let constants = Constants { discrete: &state.discrete, parameters: &state.parameters };
+            let Some(time) = coast.step(state.time, &mut state.continuous, constants, stop) else { return Ok(true) };
+            (self.last_step, state.time) = (time - state.time, time);
+            observer.sample(state, &self.ticked)?;
+            if !observer.proceed(state) {
+                return Ok(false);
+            }
         }
     }
 

@@ -13,6 +13,9 @@ pub enum Cause {
 /// Follows a run. To be told of the state at a given time, advance the run to that time.
 #[allow(unused_variables)]
 pub trait Observer {
+    /// Whether it must be told of each [`step`](Self::step). If not, plain steps take a faster path.
+    const FOLLOWS_STEPS: bool = false;
+
     /// Asked before each step, with the state that it starts from. False pauses the run.
     fn proceed(&mut self, state: &State) -> bool {
         true

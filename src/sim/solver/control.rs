@@ -100,12 +100,25 @@ impl Grid {
         Self { origin, dt, last: (0.0, origin) }
     }
 
+    /// The point that was given last.
+    #[inline]
+    pub fn time(&self) -> f64 {
+        self.last.1
+    }
+
+    #[inline]
+    pub fn advanced(&self) -> Self {
+        Self { last: (self.last.0 + 1.0, self.origin + (self.last.0 + 1.0) * self.dt), ..*self }
+    }
+
     /// The first point that is clearly after `t`, or `stop` if that comes sooner or hardly later.
     #[inline]
     pub fn next(&mut self, t: f64, stop: f64) -> f64 {
         let slack = (1e-9 * self.dt).max(resolution(t));
-        let passed = if t == self.last.1 { self.last.0 } else { ((t - self.origin + slack) / self.dt).floor() };
-        self.last = (passed + 1.0, self.origin + (passed + 1.0) * self.dt);
+        if t != self.last.1 {
+            self.last.0 = ((t - self.origin + slack) / self.dt).floor();
+        }
+        *self = self.advanced();
         if self.last.1 >= stop - slack { stop } else { self.last.1 }
     }
 }

@@ -7,6 +7,7 @@
 //! ```
 
 mod bdf;
+mod coast;
 mod context;
 mod control;
 mod failure;

@@ -135,7 +135,7 @@ impl Runner {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call<const A: usize, const R: usize>(
         &mut self,
         args: [&[f64]; A],

@@ -89,6 +89,13 @@ impl RungeKutta {
         Ok(())
     }
 
+    /// The compiled step and the room for its slopes, if no step hands anything on to the next.
+    #[inline]
+    pub fn self_contained(&mut self) -> Option<(&mut Runner, &mut [f64])> {
+        let alone = !self.tableau.ends_on_last_stage && self.tableau.error.is_empty() && !self.last.known;
+        Some((self.fused.as_mut().filter(|_| alone)?, &mut self.slopes))
+    }
+
     pub fn slopes(&self) -> &[f64] {
         &self.slopes
     }

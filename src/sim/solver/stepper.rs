@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::coast::Coast;
 use super::context::{Context, Span, Work};
 use super::control::{Grid, Trend};
 use super::newton::Newton;
@@ -145,6 +146,15 @@ impl Stepper {
         self.attempt(t, x, constants, end)?;
         self.accept(t, x, end, self.grid.dt);
         Ok(end)
+    }
+
+    /// A faster way to take steps from time `t`, if the method allows one. They cannot be looked into afterwards.
+    #[inline]
+    pub fn coast(&mut self, t: f64) -> Option<Coast<'_>> {
+        let Scheme::RungeKutta(scheme) = &mut self.scheme else { return None };
+        let stages = scheme.tableau.stages.len() as u64;
+        let (runner, slopes) = scheme.self_contained().filter(|_| t == self.grid.time() && self.grid.dt > 0.0)?;
+        Some(Coast { runner, slopes, other: &mut self.other, grid: &mut self.grid, work: &mut self.work, stages })
     }
 
     /// Tries one step that ends at `end`, and takes it if its error allows.

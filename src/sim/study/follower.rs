@@ -334,6 +334,8 @@ impl<'a> Follower<'a> {
 }
 
 impl Observer for Follower<'_> {
+    const FOLLOWS_STEPS: bool = true;
+
     #[inline]
     fn proceed(&mut self, state: &State) -> bool {
         self.start.copy_from_slice(&state.continuous);

@@ -3,9 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Study, watch};
-use crate::jit::{Builder, DType, Function, Program, Result, Type, Value, ad};
+use crate::jit::{Builder, DType, Function, Op, Program, Result, Type, Value, ad};
 use crate::sim::run::{Routine, State};
 use crate::sim::solver::{Constants, Failure, Runner};
+
+/// Points whose gradients by the parameters are found together, as matrix products.
+pub const BATCH: usize = 32;
+/// Fewer weights, with their sums, stay in the first cache.
+const FEWEST_BATCHED_WEIGHTS: usize = 2500;
 
 /// One of the [`Functions`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +39,14 @@ impl<'a> Point<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Value,
-    Forward { lanes: usize },
+    Forward {
+        lanes: usize,
+    },
     Reverse,
+    /// As `Reverse`, but it leaves the sum for the parameters as it is.
+    ReverseByStates,
+    /// The sum for the parameters alone, over [`BATCH`] points of a map that has no extra parameter.
+    ReverseBatch,
 }
 
 /// `(time, continuous, discrete, parameters, extra)` to two vectors.
@@ -54,6 +65,8 @@ pub struct Switched {
 pub struct Functions {
     entries: Vec<Entry>,
     pub rate: Map,
+    /// Whether the gradient by the rate's parameters is best found in batches.
+    pub batches_rate: bool,
     pub signals: Map,
     pub initial: Map,
     pub clocks: Option<Map>,
@@ -114,6 +127,7 @@ impl Functions {
         let jumps = system.stages.iter().flat_map(|stage| &stage.jump).chain(others);
         Ok(Self {
             rate,
+            batches_rate: pays_to_batch(system.ode.function()),
             signals: add(from_reading(study.signals.function(), 1)?),
             initial: add(from_reading(study.initial.function(), 2)?),
             clocks: clocks.map(|clocks| from_reading(clocks, 1)).transpose()?.map(&mut add),
@@ -147,6 +161,8 @@ impl Functions {
             Mode::Value => Program::compile(function)?,
             Mode::Forward { lanes } => Program::compile(&forward(function, lanes)?)?,
             Mode::Reverse => Program::compile_updating(&reverse(function)?, 2)?,
+            Mode::ReverseByStates => Program::compile_updating(&reverse_by_states(function)?, 1)?,
+            Mode::ReverseBatch => Program::compile_updating(&reverse_batch(function)?, 1)?,
         });
         programs.push((mode, program.clone()));
         Ok(program)
@@ -169,6 +185,33 @@ fn forward(function: &Function, lanes: usize) -> Result<Function> {
 
 fn reverse(function: &Function) -> Result<Function> {
     keeping(&ad::vjp_accumulating(function, &[0, 1], &[0, 1], &[2, 3])?, &[0, 1, 4, 5])
+}
+
+fn reverse_by_states(function: &Function) -> Result<Function> {
+    keeping(&ad::vjp_accumulating(function, &[0], &[1], &[2])?, &[0, 3])
+}
+
+fn reverse_batch(function: &Function) -> Result<Function> {
+    let batched = ad::batch(function, &[true, true, true, false, false], BATCH)?;
+    keeping(&ad::vjp_accumulating(&batched, &[0], &[], &[3])?, &[0])
+}
+
+/// Whether the function has large weights among the parameters, and can run on a batch with no waste.
+/// One outer product for each point would then stream all their sums through the cache.
+fn pays_to_batch(function: &Function) -> bool {
+    let mut varying = vec![false; function.types().len()];
+    varying[3] = true;
+    let mut weights = 0;
+    for inst in function.insts() {
+        let given = inst.args.iter().filter(|arg| varying[arg.index()]);
+        match inst.op {
+            Op::View(_) => varying[inst.results[0].index()] = given.count() > 0,
+            Op::MatMul { .. } => weights += given.map(|&arg| function.ty(arg).size()).sum::<usize>(),
+            Op::If { .. } | Op::Loop { .. } | Op::Root { .. } | Op::Extern(_) => return false,
+            _ => {}
+        }
+    }
+    weights >= FEWEST_BATCHED_WEIGHTS && function.param_types()[2].size() * BATCH <= weights
 }
 
 /// The gradient by all that a map reads.
@@ -196,13 +239,13 @@ impl Cotangents {
 pub struct Maps {
     pub functions: Arc<Functions>,
     lanes: usize,
-    runners: Vec<[Option<Runner>; 3]>,
+    runners: Vec<[Option<Runner>; 5]>,
 }
 
 impl Maps {
     /// `lanes` tangents go through each call of [`push`](Self::push).
     pub fn new(functions: Arc<Functions>, lanes: usize) -> Self {
-        Self { runners: functions.entries.iter().map(|_| [None, None, None]).collect(), functions, lanes }
+        Self { runners: functions.entries.iter().map(|_| Default::default()).collect(), functions, lanes }
     }
 
     #[inline]
@@ -243,5 +286,24 @@ impl Maps {
         let Cotangents { time, continuous, discrete, parameters } = into;
         let results = [discrete, parameters, std::slice::from_mut(time), continuous];
         Ok(self.runner(map, 2, Mode::Reverse)?.call(args, results)?)
+    }
+
+    /// As [`pull`](Self::pull) for the rate, but `time` and `parameters` are left as they are.
+    #[inline]
+    pub fn pull_by_states(&mut self, at: Point<'_>, of: &[f64], into: &mut Cotangents) -> Result<(), Failure> {
+        let args = [&[at.time], at.continuous, at.constants.discrete, at.constants.parameters, &[], of];
+        let results = [&mut into.discrete[..], &mut into.continuous];
+        Ok(self.runner(self.functions.rate, 3, Mode::ReverseByStates)?.call(args, results)?)
+    }
+
+    /// Adds what [`pull_by_states`](Self::pull_by_states) left out, for [`BATCH`] points.
+    pub fn pull_batch(
+        &mut self,
+        [times, continuous, discrete, of]: &[Vec<f64>; 4],
+        parameters: &[f64],
+        sum: &mut [f64],
+    ) -> Result<(), Failure> {
+        let args = [times, continuous, discrete, parameters, &[], of];
+        Ok(self.runner(self.functions.rate, 4, Mode::ReverseBatch)?.call(args, [sum])?)
     }
 }

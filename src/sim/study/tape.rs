@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Poll;
-use super::maps::{Cotangents, Map, Maps, Point};
+use super::maps::{BATCH, Cotangents, Map, Maps, Point};
 use super::shifts::Shift;
 use crate::sim::solver::vector::{add_scaled, dot};
 use crate::sim::solver::{Constants, Failure, Span, Stages, Tableau};
@@ -124,13 +124,25 @@ pub struct Adjoint {
     /// Of each stage's slope, end to end.
     slopes: Vec<f64>,
     point: Vec<f64>,
+    /// The times, both states and the cotangents of the stages whose gradient by the parameters is still to add.
+    batch: [Vec<f64>; 4],
 }
 
 impl Adjoint {
     pub fn new(maps: Maps, stages: Stages, tableau: Arc<Tableau>, sizes: [usize; 3]) -> Self {
         let zeros = vec![0.0; sizes[0]];
         let (slopes, pulled) = (zeros.repeat(tableau.stages.len()), Cotangents::zeros(sizes));
-        Self { maps, stages, tableau, time: 0.0, continuous: zeros.clone(), pulled, slopes, point: zeros }
+        Self {
+            maps,
+            stages,
+            tableau,
+            time: 0.0,
+            continuous: zeros.clone(),
+            pulled,
+            slopes,
+            point: zeros,
+            batch: Default::default(),
+        }
     }
 
     /// Goes back through a tape. `seeds` is the gradient by the signals, as `[time, channel]`.
@@ -153,6 +165,22 @@ impl Adjoint {
                 poll()?;
             }
         }
+        self.finish_batch(parameters)
+    }
+
+    fn finish_batch(&mut self, parameters: &[f64]) -> Result<(), Failure> {
+        let count = self.batch[0].len();
+        if count == 0 {
+            return Ok(());
+        }
+        // Spare lanes repeat a real point, which cannot fault, with a cotangent of zero.
+        for rows in &mut self.batch[..3] {
+            let width = rows.len() / count;
+            (count..BATCH).for_each(|_| rows.extend_from_within(..width));
+        }
+        self.batch[3].resize(BATCH * self.continuous.len(), 0.0);
+        self.maps.pull_batch(&self.batch, parameters, &mut self.pulled.parameters)?;
+        self.batch.iter_mut().for_each(Vec::clear);
         Ok(())
     }
 
@@ -161,7 +189,8 @@ impl Adjoint {
         let (n, span) = (self.continuous.len(), Span { t: from.time, h, x: from.continuous });
         self.slopes.fill(0.0);
         self.tableau.weights.iter().for_each(|&(i, b)| add_scaled(&mut self.slopes[i * n..], h * b, &self.continuous));
-        for (i, stage) in self.tableau.stages.iter().enumerate().rev() {
+        for i in (0..self.tableau.stages.len()).rev() {
+            let stage = &self.tableau.stages[i];
             let (earlier, own) = self.slopes[..(i + 1) * n].split_at_mut(i * n);
             if own.iter().all(|&cotangent| cotangent == 0.0) {
                 continue;
@@ -171,9 +200,18 @@ impl Adjoint {
                 self.stages.factor(time, &self.point, from.constants, h * stage.diagonal)?.solve_transposed(own);
             }
             let at = Point::new(time, &self.point, from.constants);
-            self.maps.pull(self.maps.functions.rate, at, [own, &[]], &mut self.pulled)?;
+            if self.maps.functions.batches_rate {
+                self.maps.pull_by_states(at, own, &mut self.pulled)?;
+                let row = [&[time], at.continuous, at.constants.discrete, own];
+                self.batch.iter_mut().zip(row).for_each(|(rows, row)| rows.extend_from_slice(row));
+            } else {
+                self.maps.pull(self.maps.functions.rate, at, [own, &[]], &mut self.pulled)?;
+            }
             add_scaled(&mut self.continuous, 1.0, &self.pulled.continuous);
             stage.earlier.iter().for_each(|&(j, a)| add_scaled(&mut earlier[j * n..], h * a, &self.pulled.continuous));
+            if self.batch[0].len() == BATCH {
+                self.finish_batch(from.constants.parameters)?;
+            }
         }
         Ok(())
     }

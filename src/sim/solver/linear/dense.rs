@@ -9,6 +9,17 @@ use crate::sim::solver::vector::{add_scaled, dot, largest};
 /// Up to this size plain loops beat faer's blocked factorisation.
 const LARGEST_PLAIN: usize = 24;
 
+/// Calls a method with the size as a constant where that is small, so that its loops unroll.
+macro_rules! sized {
+    ($lu:ident.$method:ident($($arg:expr),*)) => { sized!($lu.$method($($arg),*), 1 2 3 4 5 6 7 8 9 10) };
+    ($lu:ident.$method:ident $args:tt, $($size:literal)*) => {
+        match $lu.n {
+            $($size => $lu.$method::<$size> $args,)*
+            _ => $lu.$method::<0> $args,
+        }
+    };
+}
+
 #[derive(Clone)]
 pub struct DenseLu {
     n: usize,
@@ -26,24 +37,32 @@ impl DenseLu {
 
     /// `jacobian` is row-major.
     pub fn factor(&mut self, gamma: f64, jacobian: &[f64]) {
-        let n = self.n;
-        for (j, column) in self.lu.chunks_exact_mut(n).enumerate() {
-            column.iter_mut().zip(jacobian[j..].iter().step_by(n)).for_each(|(entry, slope)| *entry = -gamma * slope);
-            column[j] += 1.0;
-        }
-        if n <= LARGEST_PLAIN { self.eliminate() } else { self.eliminate_in_blocks() }
+        sized!(self.factor_sized(gamma, jacobian))
     }
 
-    fn eliminate(&mut self) {
-        let n = self.n;
-        self.rows.iter_mut().enumerate().for_each(|(i, row)| *row = i);
+    pub fn solve(&mut self, x: &mut [f64]) {
+        sized!(self.solve_sized(x))
+    }
+
+    /// `N` is the size, or zero for any.
+    fn factor_sized<const N: usize>(&mut self, gamma: f64, jacobian: &[f64]) {
+        let n = if N == 0 { self.n } else { N };
+        let (lu, rows, jacobian) = (&mut self.lu[..n * n], &mut self.rows[..n], &jacobian[..n * n]);
+        for j in 0..n {
+            (0..n).for_each(|i| lu[j * n + i] = -gamma * jacobian[i * n + j]);
+            lu[j * n + j] += 1.0;
+        }
+        if n > LARGEST_PLAIN {
+            return self.eliminate_in_blocks();
+        }
+        rows.iter_mut().enumerate().for_each(|(i, row)| *row = i);
         for k in 0..n {
-            let pivot = k + largest(self.lu[k * n..][k..n].iter().copied()).1;
+            let pivot = k + largest(lu[k * n..][k..n].iter().copied()).1;
             if pivot != k {
-                self.rows.swap(k, pivot);
-                self.lu.chunks_exact_mut(n).for_each(|column| column.swap(k, pivot));
+                rows.swap(k, pivot);
+                lu.chunks_exact_mut(n).for_each(|column| column.swap(k, pivot));
             }
-            let (own, later) = self.lu[k * n..].split_at_mut(n);
+            let (own, later) = lu[k * n..].split_at_mut(n);
             let reciprocal = 1.0 / own[k];
             own[k] = reciprocal;
             own[k + 1..].iter_mut().for_each(|entry| *entry *= reciprocal);
@@ -62,16 +81,20 @@ impl DenseLu {
         self.lu.iter_mut().step_by(n + 1).for_each(|pivot| *pivot = 1.0 / *pivot);
     }
 
-    pub fn solve(&mut self, x: &mut [f64]) {
-        let y = &mut self.scratch;
-        y.iter_mut().zip(&self.rows).for_each(|(y, &row)| *y = x[row]);
-        for (k, column) in self.lu.chunks_exact(self.n).enumerate() {
-            let known = y[k];
-            add_scaled(&mut y[k + 1..], -known, &column[k + 1..]);
+    fn solve_sized<const N: usize>(&mut self, x: &mut [f64]) {
+        let (n, mut registers) = (if N == 0 { self.n } else { N }, [0.0; N]);
+        let (lu, x) = (&self.lu[..n * n], &mut x[..n]);
+        let y = if N == 0 { &mut self.scratch[..n] } else { &mut registers[..] };
+        y.iter_mut().zip(&self.rows[..n]).for_each(|(y, &row)| *y = x[row]);
+        for k in 0..n {
+            let (known, column) = (y[k], &lu[k * n..][..n]);
+            (k + 1..n).for_each(|i| y[i] -= known * column[i]);
         }
-        for (k, column) in self.lu.chunks_exact(self.n).enumerate().rev() {
-            x[k] = y[k] * column[k];
-            add_scaled(&mut y[..k], -x[k], &column[..k]);
+        for k in (0..n).rev() {
+            let column = &lu[k * n..][..n];
+            let known = y[k] * column[k];
+            (0..k).for_each(|i| y[i] -= known * column[i]);
+            x[k] = known;
         }
     }
 

@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn dense_factors_invert_at_every_size() {
-        for n in [1, 2, 3, 8, 24, 25, 70] {
+        for n in [1, 2, 3, 8, 10, 11, 24, 25, 70] {
             let (jacobian, mut lu) = (random_jacobian(n, |_, _| true), DenseLu::new(n));
             lu.factor(1.0, &jacobian);
             assert_inverts(&jacobian, n, |x, transposed| if transposed { lu.solve_transposed(x) } else { lu.solve(x) });
