@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from fastsim import Connection, Parameter, Simulation, callback, cond, scan, solvers, while_loop
 from fastsim.blocks import (
     ODE,

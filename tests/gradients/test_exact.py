@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from fastsim import Parameter, solvers, while_loop
 from numpy.testing import assert_allclose
+
+from fastsim import Parameter, solvers, while_loop
 from support.odes import tolerances, watched
 
 ADAPTIVE = pytest.mark.parametrize("solver", [solvers.RKDP54, solvers.Stiff, solvers.GEAR52A])

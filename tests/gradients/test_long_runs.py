@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+
 from fastsim import Parameter, solvers
 from fastsim.events import Schedule, ZeroCrossingUp
 from support.odes import tolerances, watched

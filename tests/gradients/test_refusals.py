@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from fastsim import Connection, Parameter, Simulation, SimulationError, TraceError, solvers
 from fastsim.blocks import ODE, SampleHold, Scope, StepSource
 from fastsim.events import Schedule

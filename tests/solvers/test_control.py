@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+
 from fastsim import Simulation, SimulationError, solvers
 from fastsim.blocks import ODE
+from fastsim.events import ZeroCrossing
 from support.odes import METHODS, tolerances, watched
 
 FAMILIES = pytest.mark.parametrize("solver", [solvers.RKDP54, solvers.Stiff, solvers.ESDIRK43, solvers.GEAR52A])
@@ -100,3 +102,13 @@ class HandWritten(solvers.RK4):
 def test_what_is_no_solver_is_refused(solver, message):
     with pytest.raises(TypeError, match=message):
         Simulation([ODE()], [], Solver=solver)
+
+
+def test_the_fast_path_for_plain_steps_changes_no_bit():
+    def record(events):
+        sim, _, scope = watched(lambda x, u, t: [x[1], np.cos(t) - x[0] ** 3], [1.0, 0.0], solvers.RK4, events=events)
+        sim.run(3.005)
+        return np.vstack(scope.read()), sim.report().evaluations
+
+    # A guard, though it never fires, makes the loop look at every step.
+    np.testing.assert_equal(record(lambda plant: []), record(lambda plant: [ZeroCrossing(lambda t: 1 + t)]))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from fastsim import solvers
 from fastsim.events import ScheduleList, ZeroCrossing
 from support.odes import METHODS, tolerances, watched

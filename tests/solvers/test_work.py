@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from fastsim import solvers
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+
+from fastsim import solvers
 from support.odes import METHODS, tolerances, watched
 
 
