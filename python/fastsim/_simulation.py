@@ -5,7 +5,7 @@ import operator
 import os
 import time as wall
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,10 @@ from .solvers._solver import Solver as SolverBase
 from .solvers._solver import method_of
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from scipy.optimize import OptimizeResult
+
     from ._native import _Control
     from .blocks import StateSpace
 
@@ -451,6 +455,46 @@ class Simulation(Container):
         """Restores what `save_checkpoint` wrote. A damaged file or a different diagram is a ValueError."""
         self._require_idle()
         _checkpoint.load(self, path)
+
+    def fit(
+        self,
+        scope: Block,
+        times: ArrayLike,
+        data: ArrayLike,
+        wrt: Iterable[Parameter],
+        *,
+        bounds: Mapping[Parameter, Any] | Sequence[Any] | None = None,
+        weights: ArrayLike | None = None,
+        regularization: float | Mapping[Parameter, ArrayLike] = 0.0,
+        method: str | None = None,
+        tolerance: float = 1e-8,
+        max_evaluations: int = 2000,
+    ) -> "OptimizeResult":
+        """Sets the Parameters in `wrt` so that the scope's channels match `data[channel, time]`, where NaN is missing.
+
+        It minimises half of `sum((weights * (values - data))**2) + sum(regularization * (p - p_start)**2)`.
+        `bounds` gives `(low, high)` by Parameter. `method` is "least_squares", the default up to 100 numbers, or
+        "lbfgs". It backs away from values at which the simulation fails, and Ctrl-C keeps the best values so far.
+        """
+        costs: dict[str, Any] = {"bounds": bounds, "weights": weights, "regularization": regularization}
+        return _study.fit(
+            self, scope, times, data, wrt, **costs, method=method, tolerance=tolerance, max_evaluations=max_evaluations
+        )
+
+    def ensemble(
+        self,
+        scope: Block,
+        times: ArrayLike,
+        sweep: Mapping[Parameter, ArrayLike],
+        threads: int | None = None,
+        executor: "Executor | None" = None,
+    ) -> _study.Ensemble:
+        """One run for each row of the values in `sweep`. Gives `.values[run, channel, time]`, `.ok` and `.errors`.
+
+        A run that fails has NaN values and a message, and the others finish. It uses all cores, or `threads`, with
+        the same results. An `executor` takes the runs to other processes or machines, with `threads` (1) per task.
+        """
+        return _study.ensemble(self, scope, times, sweep, threads, executor)
 
     def report(self) -> Report:
         """Sizes, compile time and work counts, and each callable that runs in Python. It compiles if it has to."""

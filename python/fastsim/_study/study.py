@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Compiled:
     channels: int
     native: _native.Study
     loss: Loss | None = None
+    ensembles: dict[tuple[bytes, int], _native.Ensemble] = field(default_factory=dict)
 
 
 def checked_times(times: ArrayLike) -> Array:
