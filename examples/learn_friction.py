@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+
 from fastsim import Connection, Simulation
 from fastsim.blocks import ODE, ONNXFunction, Scope
 from fastsim.solvers import RK4
@@ -14,7 +15,7 @@ from pendulum import rate
 from perceptron_file import write_perceptron
 
 OUT = Path("out")
-TIMES = np.linspace(0.04, 10, 250)
+TIMES = np.linspace(0.04, 16, 400)
 RELEASE = (np.pi - 2.0, 0.0)
 NOISE = 0.02
 HIDDEN = 6
@@ -68,7 +69,7 @@ def main() -> None:
     # A model that is out of phase with the data has many local minima, so the fit starts with the first swing.
     weights = list(net.weights.values())
     for count in (50, TIMES.size):
-        result = sim.fit(scope, TIMES[:count], measured[:count], weights, weights=1 / NOISE, regularization=0.1)
+        result = sim.fit(scope, TIMES[:count], measured[:count], weights, weights=1 / NOISE, regularization=1.0)
         print(f"Fitted the first {TIMES[count - 1]:g} s in {result.nfev} trials.")
     after = angles(sim, scope)
     print(f"That took {time.perf_counter() - began:.2f} s. The noise is {NOISE} rad, and the error")

@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+
 from fastsim import Connection, Parameter, Simulation
 from fastsim.blocks import ODE, Function, ONNXFunction, Scope
 from fastsim.solvers import RK4

@@ -5,11 +5,12 @@ import multiprocessing
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 from fastsim import Connection, Parameter, Simulation, TraceError, callback, cond, scan, while_loop
 from fastsim.blocks import ODE, Adder, Amplifier, Constant, Delay, Function, ONNXFunction, Scope, StepSource, WhiteNoise
 from fastsim.events import Schedule, ZeroCrossingUp
 from fastsim.solvers import BDF2, DIRK3, EUF, RK4, RKDP54, SSPRK22, Stiff
-from numpy.testing import assert_allclose, assert_array_equal
 from support.studies import TIMES, advances_in_groups, interrupted, one_by_one, perceptron, watched
 
 RATES = np.linspace(0.2, 2, 37)

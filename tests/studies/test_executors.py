@@ -8,11 +8,12 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
 from fastsim import Connection, Parameter, Simulation
 from fastsim._study import workers
 from fastsim.blocks import ODE, ONNXFunction, Scope, WhiteNoise
 from fastsim.solvers import RK4, RKDP54
-from numpy.testing import assert_allclose, assert_array_equal
 from support.studies import TIMES, perceptron, watched
 
 

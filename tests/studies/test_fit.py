@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import OptimizeResult, least_squares
+
 from fastsim import Parameter, SimulationError, _progress
 from fastsim._study.objective import Search
 from fastsim.blocks import ONNXFunction
 from fastsim.solvers import RK4, RKDP54, Stiff
-from numpy.testing import assert_allclose
-from scipy.optimize import OptimizeResult, least_squares
 from support.studies import TIMES, perceptron, watched
 
 both_methods = pytest.mark.parametrize("method", ["least_squares", "lbfgs"])

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from fastsim import Connection, Simulation
 from fastsim._study import Study, members
 from fastsim.blocks import ODE, Scope
 from fastsim.solvers import RK4
-
 from onnx import TensorProto, helper, numpy_helper
 
 TIMES = np.linspace(0.1, 2, 20)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._trace.parameter import as_callback
 from .cell import Array, Cell
 from .numeric import check_width, flat_numbers
 from .registers import padded
@@ -43,7 +44,7 @@ class Callback:
             callback = reference()
             if callback is None:
                 raise RuntimeError("the diagram that this function was compiled for no longer exists")
-            return [callback._call(arrays)]
+            return [as_callback(callback._call, arrays)]
 
         return call
 

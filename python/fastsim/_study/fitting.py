@@ -29,7 +29,8 @@ _LOW_COST = 1e-4
 def _scales(parameters: Sequence[Parameter]) -> Array:
     """Powers of two, so that scaling is exact. A network's small weights are no sign of small steps."""
     sizes = [max(np.abs(one.value).sum() / max(one.size, 1), one.size > 1) or 1.0 for one in parameters]
-    return np.repeat(np.exp2(np.round(np.log2(sizes))), [one.size for one in parameters])
+    powers: Array = np.exp2(np.round(np.log2(sizes)))
+    return np.repeat(powers, [one.size for one in parameters])
 
 
 def _least_squares(search: Search, low: Array, high: Array, tolerance: float, most: int) -> "OptimizeResult":

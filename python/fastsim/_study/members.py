@@ -21,7 +21,7 @@ def lanes_for(count: int) -> int:
 
 def compiled(study: Study, swept: NDArray[np.uintp], lanes: int) -> _native.Ensemble:
     known, key = study.compiled.ensembles, (swept.tobytes(), lanes)
-    ensemble = known[key] = known.pop(key, None) or _native.Ensemble(study.native, swept, lanes)
+    ensemble = known[key] = known.pop(key) if key in known else _native.Ensemble(study.native, swept, lanes)
     if len(known) > _KEPT:
         del known[next(iter(known))]
     return ensemble

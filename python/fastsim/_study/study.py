@@ -102,6 +102,8 @@ class Study:
         self.method = method_of(simulation.Solver)
         self.control = limited(simulation._control(True), live)
         self.parameters = live.parameters.copy()
+        # The parameters that are varied, with how often callbacks had read each before.
+        self._varied: dict[Parameter, int] = {}
 
     @property
     def case(self) -> tuple[_native.Method, Any, Array, Array]:
@@ -122,6 +124,7 @@ class Study:
                 f"{name}, {parameter!r}, is not used by the diagram; give blocks and functions the Parameter itself, "
                 "as float(p) or p.value outside a traced function is only a number"
             )
+        self._varied[parameter] = parameter._callback_reads
         return np.arange(place.start, place.stop, dtype=np.uintp)
 
     @contextmanager
@@ -133,6 +136,12 @@ class Study:
             raise SimulationError(stopped.explain(self.live)) from None
         except Retry:
             raise TraceError("a Python callback reads blocks of the diagram, and not only its arguments") from None
+        for parameter, reads in self._varied.items():
+            if parameter._callback_reads != reads:
+                raise TraceError(
+                    f"a Python callback reads {parameter!r} as a plain number, which derivatives, fits and ensembles "
+                    "cannot vary; pass it in, as in callback(f, parameter) or through an input of the block"
+                )
 
     def _by_channel(self, values: Array) -> Array:
         return np.ascontiguousarray(values.reshape(len(self.times), self.channels).T)

@@ -136,7 +136,8 @@ class Job(NamedTuple):
 
 
 def _study(job: Job) -> tuple[Study, _native.Ensemble]:
-    diagram = _diagrams[job.digest] = _diagrams.pop(job.digest, None) or pickle.loads(job.content)
+    diagram = _diagrams.pop(job.digest) if job.digest in _diagrams else pickle.loads(job.content)
+    _diagrams[job.digest] = diagram
     if len(_diagrams) > _DIAGRAMS_KEPT:
         del _diagrams[next(iter(_diagrams))]
     study = Study(diagram.simulation, diagram.scope, job.times)

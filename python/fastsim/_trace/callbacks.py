@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from . import trees
 from .branches import is_numeric
 from .context import active, current_trace, describe
+from .parameter import as_callback
 from .rebinding.world import original
 from .storage import Shape
 from .tracer import Tracer
@@ -35,7 +36,7 @@ def call_python(
     trace, label = active(), name or describe(function)
 
     def run(*arrays: NDArray[Any]) -> list[NDArray[np.float64]]:
-        given = function(*[array if array.ndim else array.item() for array in arrays])
+        given = as_callback(function, *[array if array.ndim else array.item() for array in arrays])
         results = [given] if len(shapes) == 1 else given if shapes else []
         return [_as_result(result, shape, label) for result, shape in zip(results, shapes, strict=True)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ _ARRAY_ATTRIBUTES = frozenset(
     "T all any argmax argmin astype clip copy cumsum diagonal dot flatten item max mean min prod ravel repeat reshape "
     "round squeeze std sum swapaxes take tolist trace transpose var".split()
 )
+
+
+_IN_CALLBACK = ContextVar("fastsim callback", default=False)
+
+
+def as_callback(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function for compiled code, and counts its reads of parameters: no derivative or sweep reaches those."""
+    token = _IN_CALLBACK.set(True)
+    try:
+        return function(*args)
+    finally:
+        _IN_CALLBACK.reset(token)
 
 
 def _numbers(value: Any) -> NDArray[np.float64]:
@@ -45,8 +58,15 @@ class Parameter:
     _fastsim_opaque = True
 
     def __init__(self, value: ArrayLike, name: str | None = None) -> None:
-        self._array = _numbers(value)
+        self._stored = _numbers(value)
+        self._callback_reads = 0
         self.name = name
+
+    @property
+    def _array(self) -> NDArray[np.float64]:
+        if _IN_CALLBACK.get():
+            self._callback_reads += 1
+        return self._stored
 
     @property
     def value(self) -> Any:
@@ -70,22 +90,22 @@ class Parameter:
     @property
     def shape(self) -> tuple[int, ...]:
         """The value's shape, which is fixed."""
-        return self._array.shape
+        return self._stored.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return self._array.ndim
+        return self._stored.ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._array.size
+        return self._stored.size
 
     @property
     def dtype(self) -> np.dtype[np.float64]:
         """Always float64."""
-        return self._array.dtype
+        return self._stored.dtype
 
     def _label(self) -> str:
         return "the parameter" if self.name is None else f"the parameter {self.name!r}"
