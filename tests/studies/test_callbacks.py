@@ -18,7 +18,7 @@ STUDIES = [
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_callback_that_reads_a_varied_parameter_is_refused(study):
     k, other = Parameter(1.0, "k"), Parameter(1.0)
-    sim, scope = watched(lambda x, u, t: [other * k * callback(lambda t: float(k), t)], [0.0])
+    sim, scope = watched(lambda x, u, t: [other * k * callback(lambda t: float(k), t)], [0.0], dt=0.5)
     with pytest.raises(TraceError, match="callback reads.*'k'"):
         study(sim, scope, k)
     study(sim, scope, other)

@@ -79,7 +79,7 @@ RATE_FUNCTIONS = {
 @pytest.mark.parametrize("name", RATE_FUNCTIONS)
 def test_groups_compute_what_single_runs_do(name):
     k, function = Parameter(1.0), RATE_FUNCTIONS[name]
-    sim, scope = watched(lambda x, u, t: function(x, k.value, t), [1.0, 0.3, -0.5], dt=0.05)
+    sim, scope = watched(lambda x, u, t: function(x, k.value, t), [1.0, 0.3, -0.5], dt=0.1)
     assert_like_single_runs(sim, scope, {k: RATES}, grouped=True)
 
 

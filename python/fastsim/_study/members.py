@@ -1,5 +1,7 @@
 """Runs members of an ensemble in this process."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import numpy as np

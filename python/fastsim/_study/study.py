@@ -1,5 +1,7 @@
 """Checks the arguments of a study, and runs it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -92,7 +94,7 @@ class Study:
     `parameters` is a copy of the diagram's parameter vector: write to it to run another case.
     """
 
-    def __init__(self, simulation: "Simulation", scope: Any, times: ArrayLike) -> None:
+    def __init__(self, simulation: Simulation, scope: Any, times: ArrayLike) -> None:
         simulation._require_idle()
         self.times = checked_times(times)
         live = self.live = simulation._session.compiled()
