@@ -4,9 +4,11 @@ use super::jacobian;
 use crate::jit::{Binary, Builder, Compare, Function, Reduction, Result, RootOptions, Unary, Value};
 
 /// How often a step that does not shrink the residual is halved.
-const HALVINGS: i64 = 40;
+const HALVINGS: i64 = 50;
 /// The relative move that leaves a point where the Jacobian is singular.
 const NUDGE: f64 = 1e-2;
+/// A step this small, relative to each unknown, leaves an error of about its square.
+const LAST_STEP: f64 = 1e-6;
 
 /// The function from the operands of a root operation to its result.
 pub fn root_solver(residual: &Function, options: &RootOptions) -> Result<Function> {
@@ -14,8 +16,8 @@ pub fn root_solver(residual: &Function, options: &RootOptions) -> Result<Functio
         let newton = Newton { residual, options, captured: &args[1..] };
         let (limit, yes, no) = (b.int(options.max_iterations.into()), b.bool(true), b.bool(false));
         let last = b.repeat_while(limit, yes, &[args[0], no], |b, _, carried| {
-            let next = newton.iterate(b, carried[0])?;
-            Ok((b.unary(Unary::Not, next[1])?, next))
+            let mut next = newton.iterate(b, carried[0])?;
+            Ok((b.unary(Unary::Not, next.remove(0))?, next))
         })?;
         Ok(vec![b.guard(last[0], last[1], &options.failure)?])
     })
@@ -28,39 +30,39 @@ struct Newton<'a> {
 }
 
 impl Newton<'_> {
-    /// The next guess, and whether it is the root.
+    /// Whether to stop, the next guess, and whether that will do as the root.
     ///
-    /// A small residual alone would accept any point of a badly scaled equation, so it
-    /// only counts once Newton's method can do no better.
+    /// A small residual would accept any point of a badly scaled equation, and a small step any
+    /// point near a tiny root. So they end the search only once it can do no better.
     fn iterate(&self, b: &mut Builder, z: Value) -> Result<Vec<Value>> {
         let (results, slopes) = jacobian::build(b, self.residual, &[&[z], self.captured].concat(), 0, 0)?;
         let (r, step) = (results[0], jacobian::implicit_step(b, slopes, results[0])?);
-        let steepest = largest(b, slopes)?;
-        let finite = b.compare_with(Compare::Lt, steepest, f64::INFINITY)?;
-        let small = self.is_small(b, step, z)?;
-        let converged = b.binary(Binary::And, small, finite)?;
+        let finite = largest(b, slopes).and_then(|steepest| b.compare_with(Compare::Lt, steepest, f64::INFINITY))?;
+        let close = self.is_small(b, step, z).and_then(|small| b.binary(Binary::And, small, finite))?;
+        let relative =
+            b.binary_with(Binary::Pow, z, -1.0).and_then(|inverse| b.binary(Binary::Scale, step, inverse))?;
+        let precise = largest(b, relative).and_then(|worst| b.compare_with(Compare::Le, worst, LAST_STEP))?;
+        let converged = b.binary(Binary::And, close, precise)?;
         b.if_else(converged, |b, converged| {
             if converged {
-                return Ok(vec![b.add(z, step)?, b.bool(true)]);
+                return Ok(vec![b.bool(true), b.add(z, step)?, b.bool(true)]);
             }
-            let (better, stalled) = self.search(b, z, r, step)?;
-            let settled = self.is_small(b, r, z).and_then(|small| b.binary(Binary::And, small, stalled))?;
-            let jump = if self.options.fixed_point {
-                r
-            } else {
-                scale(b, z).and_then(|scale| b.binary_with(Binary::Mul, scale, NUDGE))?
-            };
-            let elsewhere = b.add(z, jump)?;
+            let (better, stalled) = self.search(b, z, r, step, close)?;
+            let near = self.is_small(b, r, z).and_then(|small| b.binary(Binary::Or, small, close))?;
+            let settled = b.binary(Binary::And, near, stalled)?;
+            let nudge = scale(b, z).and_then(|scale| b.binary_with(Binary::Mul, scale, NUDGE))?;
+            let elsewhere = b.add(z, if self.options.fixed_point { r } else { nudge })?;
             let next = b.select(stalled, elsewhere, better)?;
-            Ok(vec![b.select(settled, z, next)?, settled])
+            Ok(vec![settled, b.select(settled, z, next)?, b.binary(Binary::Or, settled, close)?])
         })
     }
 
     /// The first point along the step with a smaller residual, and whether there was none.
-    fn search(&self, b: &mut Builder, z: Value, r: Value, step: Value) -> Result<(Value, Value)> {
+    fn search(&self, b: &mut Builder, z: Value, r: Value, step: Value, close: Value) -> Result<(Value, Value)> {
         let (before, length) = (norm(b, r)?, largest(b, step)?);
         let usable = b.compare_with(Compare::Lt, length, f64::INFINITY)?;
-        let (limit, yes) = (b.int(HALVINGS), b.bool(true));
+        let (once, often, yes) = (b.int(1), b.int(HALVINGS), b.bool(true));
+        let limit = b.select(close, once, often)?;
         let last = b.repeat_while(limit, usable, &[z, yes, step], |b, _, carried| {
             let trial = b.add(z, carried[2])?;
             let after = b.inline(self.residual, &[&[trial], self.captured].concat()).and_then(|r| norm(b, r[0]))?;

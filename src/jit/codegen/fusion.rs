@@ -1,4 +1,7 @@
-//! Groups a matrix product with the sum and the activation that follow it, for one kernel call.
+//! The units that are planned, and their order. A matrix product is grouped with the sum and the
+//! activation that follow it, for one kernel call.
+
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
@@ -56,7 +59,22 @@ pub fn nodes(function: &Function) -> Vec<Node<'_>> {
         }
         nodes.push(Some(node));
     }
-    nodes.into_iter().flatten().collect()
+    with_scatters_late(nodes.into_iter().flatten())
+}
+
+/// Moves each scatter to just before its first user. Reads of the old array then come first, and it needs no copy.
+fn with_scatters_late<'a>(nodes: impl Iterator<Item = Node<'a>>) -> Vec<Node<'a>> {
+    let (mut ordered, mut waiting) = (Vec::new(), BTreeMap::new());
+    for node in nodes {
+        ordered.extend(node.args.iter().filter_map(|arg| waiting.remove(arg)));
+        if matches!(node.kind, Kind::Plain(Op::Scatter(_))) {
+            waiting.insert(node.results[0], node);
+        } else {
+            ordered.push(node);
+        }
+    }
+    ordered.extend(waiting.into_values());
+    ordered
 }
 
 /// The product with its user taken in, if a kernel can do both.

@@ -5,6 +5,8 @@ use std::fmt::{Debug, Display, Formatter, Result};
 use super::{Combine, DType, Elementwise, Function, Inst, Narrow, Op, Placement, Scalar, Tensor, Type, Unary, Value};
 
 const SHOWN_ELEMENTS: usize = 8;
+/// Without a bound, the text of deep nests would grow with the square of their depth.
+const DEEPEST_INDENT: usize = 6;
 
 fn lower(name: impl Debug) -> String {
     format!("{name:?}").to_lowercase()
@@ -107,7 +109,7 @@ impl Display for Inst {
 
 impl Function {
     fn write(&self, f: &mut Formatter<'_>, depth: usize) -> Result {
-        let indent = "  ".repeat(depth);
+        let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
         let typed = |value: Value| format!("{value}: {}", self.ty(value));
         writeln!(f, "{indent}fn({}) {{", joined(self.params().map(typed)))?;
         for inst in self.insts() {

@@ -182,3 +182,32 @@ fn forty_loops_in_one_another_are_analysed_without_exponential_work() {
     assert_eq!(ad::Sparsity::of(&function, 0, 0).row_indices, [0]);
     check_both_modes(&function, &[scalar(0.4)], 0);
 }
+
+#[test]
+fn roots_are_found_at_any_scale_or_refused() {
+    let root = |square: f64, factor: f64, guess: f64| {
+        let function = Builder::function(&[f64s(&[1])], |b, guess| {
+            let residual = b.region(&[f64s(&[1])], |b, z| {
+                let excess = b.mul(z[0], z[0]).and_then(|product| b.binary_with(Binary::Sub, product, square))?;
+                b.binary_with(Binary::Mul, excess, factor).map(|residual| vec![residual])
+            })?;
+            let options =
+                RootOptions { failure: "no root".into(), tolerance: 1e-10, max_iterations: 200, fixed_point: false };
+            Ok(vec![b.root(guess[0], &residual, options.into())?])
+        });
+        let found = Program::compile(&function.unwrap()).unwrap().run(&[Tensor::from_f64(&[1], vec![guess])]);
+        found.map(|z| z[0].get(0).float()).map_err(|fault| fault.to_string())
+    };
+    for (square, factor, guess) in
+        [(2.0, 1.0, 0.0), (2.0, 1e-20, 5.0), (2.0, 1e20, 5.0), (2e-24, 1.0, 1e-11), (2e24, 1.0, 1.0)]
+    {
+        assert_close(
+            &[root(square, factor, guess).unwrap() / f64::sqrt(square)],
+            &[1.0],
+            1e-12,
+            &format_args!("{square} {factor}"),
+        );
+    }
+    assert!(root(0.0, 1.0, 1.0).unwrap().abs() < 1e-10);
+    assert_eq!(root(-1.0, 1.0, 0.3), Err("no root".into()));
+}

@@ -69,6 +69,22 @@ fn a_loop_and_its_gradient_update_their_array_in_place() {
 }
 
 #[test]
+fn reading_the_old_array_after_a_write_costs_no_copy() {
+    let count = 1000;
+    let function = Builder::function(&[f64s(&[])], |b, x| {
+        let (trips, ones) = (b.int(count as i64), b.filled(&f64s(&[count]), Scalar::Int(1))?);
+        let last = b.repeat(trips, &[ones, x[0]], |b, i, carried| {
+            let (written, old) = (b.scatter(Combine::Set, carried[0], i, carried[1])?, b.gather(carried[0], i, 0)?);
+            Ok(vec![written, b.add(carried[1], old)?])
+        })?;
+        Ok(vec![last[1]])
+    });
+    let program = Program::compile(&function.unwrap()).unwrap();
+    assert!(program.workspace_bytes() < 2 * 8 * count);
+    assert_eq!(program.run(&[scalar(5.0)]).unwrap(), [scalar(1005.0)]);
+}
+
+#[test]
 fn gradients_of_weights_are_summed_in_place() {
     let layer = Builder::function(&[f64s(&[1, 30]), f64s(&[2 + 40 * 30])], |b, args| {
         let weights = b.view(args[1], Layout::run(2, &[40, 30])).and_then(|weights| b.transpose_matrices(weights))?;
