@@ -43,8 +43,9 @@ fn long_bodies_are_outlined_with_many_values_alive() {
 }
 
 /// The powers of a number, each from the one before it in the array, written under a condition.
-fn powers(count: usize) -> Function {
+fn powers(count: usize, placement: Placement) -> Function {
     Builder::function(&[f64s(&[])], |b, x| {
+        b.placement = placement;
         let (trips, ones) = (b.int(count as i64 - 1), b.filled(&f64s(&[count]), Scalar::Int(1))?);
         let array = b.repeat(trips, &[ones], |b, i, array| {
             let positive = b.compare_with(Compare::Gt, x[0], 0.0)?;
@@ -62,10 +63,12 @@ fn powers(count: usize) -> Function {
 #[test]
 fn a_loop_and_its_gradient_update_their_array_in_place() {
     let count = 10_000;
-    let gradient = Program::compile(&ad::vjp(&powers(count), &[0], &[0]).unwrap()).unwrap();
-    // A copy on each trip would need a second array.
-    assert!(gradient.workspace_bytes() < 2 * 8 * count, "{}", gradient.function());
-    assert_close(&joined(&gradient.run(&[scalar(0.5), scalar(1.0)]).unwrap()), &[2.0, 4.0], 1e-14, &"1 / (1 - x)");
+    for placement in [Placement::Fused, Placement::Host] {
+        let gradient = Program::compile(&ad::vjp(&powers(count, placement), &[0], &[0]).unwrap()).unwrap();
+        // A copy on each trip would need a second array.
+        assert!(gradient.workspace_bytes() < 2 * 8 * count, "{}", gradient.function());
+        assert_close(&joined(&gradient.run(&[scalar(0.5), scalar(1.0)]).unwrap()), &[2.0, 4.0], 1e-14, &"1 / (1 - x)");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 pub use self::tapes::Tapes;
 use super::Program;
 use super::runtime::Context;
-use crate::jit::{DType, Extern, Fault, Op, Placement, Result, Slice, SliceMut, Type};
+use crate::jit::{Builder, DType, Extern, Fault, Op, Placement, Result, Slice, SliceMut, Type};
 
 /// Trips between looks at the clock.
 const TRIPS_PER_POLL: i64 = 64;
@@ -39,20 +39,31 @@ impl HostOperation {
         }
     }
 
-    pub fn new(op: &Op, args: Vec<Type>, results: Vec<Type>) -> Result<Self> {
+    /// `updated` gives, per result, the operand that its buffer holds at the start. It is read only from there.
+    pub fn new(op: &Op, args: Vec<Type>, results: Vec<Type>, updated: &[Option<usize>]) -> Result<Self> {
         let kind = match op {
             Op::Extern(external) => Kind::Extern(external.clone()),
             Op::Push => Kind::Push,
             Op::Pop(_) => Kind::Pop,
             Op::AddTapes => Kind::AddTapes,
             Op::If { branches: [yes, no], .. } => {
-                Kind::If(Box::new([Program::from_optimized(yes.clone(), 0)?, Program::from_optimized(no.clone(), 0)?]))
+                let compile = |branch| {
+                    let updating = Builder::function(&[&results, &args[1..]].concat(), |b, given| {
+                        let (buffers, mut operands) = (&given[..results.len()], given[results.len()..].to_vec());
+                        for (operand, &buffer) in updated.iter().zip(buffers) {
+                            operand.inspect(|operand| operands[operand - 1] = buffer);
+                        }
+                        b.inline(branch, &operands)
+                    })?;
+                    Program::from_optimized(updating, results.len())
+                };
+                Kind::If(Box::new([compile(yes)?, compile(no)?]))
             }
             Op::Loop { body, .. } => {
                 // The counter moves from the front to just after the carried values, and the flag takes its place.
                 let (params, count) = (body.param_types(), results.len());
                 let types = [&args[1..2 + count], &params[..1], &params[1 + count..]].concat();
-                let trip = crate::jit::Builder::function(&types, |b, given| {
+                let trip = Builder::function(&types, |b, given| {
                     b.inline(body, &[&[given[1 + count]], &given[1..=count], &given[2 + count..]].concat())
                 })?;
                 Kind::Loop(Box::new(Program::from_optimized(trip, 1 + count)?))
@@ -63,7 +74,7 @@ impl HostOperation {
     }
 
     /// # Safety
-    /// `table` holds the address of each row-major operand, then of room for each result, which overlaps nothing.
+    /// `table` holds the address of each row-major operand, then of each result, which overlaps nothing that is read.
     pub unsafe fn run(&self, context: &mut Context, table: *const *mut u8) -> Result<(), Fault> {
         // SAFETY: every pointer is used with the type that the operation declares for it, as the caller promises.
         unsafe {
@@ -96,14 +107,11 @@ impl HostOperation {
         args: &[*mut u8],
         results: &[*mut u8],
     ) -> Result<(), Fault> {
-        // SAFETY: a loop's operands are an i64, a bool and the carried values, whose types the results share.
+        // SAFETY: a loop's operands are an i64, a bool and the carried values, which the results start as.
         // The counter and the flag outlive the calls, and are only reached through their pointers.
         unsafe {
             let (trips, mut counter, mut flag) = (*args[0].cast::<i64>(), 0i64, *args[1]);
             let (counter, go) = (&raw mut counter, &raw mut flag);
-            for ((&from, &to), ty) in args[2..].iter().zip(results).zip(&self.results) {
-                to.copy_from_nonoverlapping(from, ty.bytes());
-            }
             let captured = &args[2 + results.len()..];
             let table: Pointers =
                 [&[counter.cast()], captured, &[go], results].into_iter().flatten().copied().collect();

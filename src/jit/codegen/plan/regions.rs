@@ -5,7 +5,7 @@ use super::{Input, Planner};
 use crate::jit::codegen::fusion::{self, Kind, Node};
 use crate::jit::codegen::host::HostOperation;
 use crate::jit::codegen::memory::Buffer;
-use crate::jit::codegen::steps::{Operand, Step};
+use crate::jit::codegen::steps::{Address, Operand, Step};
 use crate::jit::{DType, Function, Op, Result, Scalar, Type, Value};
 
 /// What a call of the host is charged, since its work is unknown.
@@ -135,14 +135,33 @@ impl Planner {
     }
 
     pub(super) fn host(&mut self, op: &Op, inputs: &[Input], types: &[&Type]) -> Result<Vec<Place>> {
-        let mut pointers: Vec<_> = inputs.iter().map(|input| self.contiguous(input)).collect();
-        let outputs: Vec<_> = types.iter().map(|ty| self.memory.allocate(ty.bytes())).collect();
+        let mut updated = vec![None; types.len()];
+        for (position, ty) in types.iter().enumerate() {
+            let operand = match op {
+                Op::If { branches, .. } => updated_param(branches, position).map(|param| 1 + param),
+                Op::Loop { .. } => Some(2 + position),
+                _ => None,
+            };
+            updated[position] = operand.filter(|&at| inputs[at].ty == **ty && !updated.contains(&operand));
+        }
+        let pointer = |(at, input)| if updated.contains(&Some(at)) { Address::NULL } else { self.contiguous(input) };
+        let mut pointers: Vec<_> = inputs.iter().enumerate().map(pointer).collect();
+        let output = |(updated, ty): (&Option<usize>, &&Type)| match *updated {
+            Some(operand) => self.owned(&inputs[operand], None),
+            None => self.memory.allocate(ty.bytes()),
+        };
+        let outputs: Vec<_> = updated.iter().zip(types).map(output).collect();
         pointers.extend(outputs.iter().map(|&buffer| self.memory.address(buffer)));
         let table = self.temporary(pointers.len() * size_of::<usize>());
         self.push(Step::Host { operation: self.plan.operations.len(), table, pointers });
         self.plan.cost += HOST_COST;
         let args = inputs.iter().map(|input| input.ty.clone()).collect();
-        self.plan.operations.push(HostOperation::new(op, args, types.iter().map(|&ty| ty.clone()).collect())?);
+        self.plan.operations.push(HostOperation::new(
+            op,
+            args,
+            types.iter().map(|&ty| ty.clone()).collect(),
+            &updated,
+        )?);
         Ok(outputs.into_iter().zip(types).map(|(buffer, ty)| Place::whole(buffer, &ty.shape)).collect())
     }
 }
