@@ -17,7 +17,8 @@ use rustc_hash::FxHashMap;
 use super::host::HostOperation;
 use super::outline::outline;
 use super::plan::Plan;
-use super::runtime::{self, BUDGET, Context, FINISHED, FIRST_CHECK};
+use super::poller;
+use super::runtime::{self, Context, FINISHED, FIRST_CHECK};
 use super::scalar::{self, call_address, machine_type};
 use super::steps::{Address, Base, Location, Operand, Reg, Step};
 use crate::jit::{DType, Error, Result};
@@ -75,18 +76,26 @@ pub fn compile(plan: &mut Plan) -> Result<Code> {
     ));
     let mut module = JITModule::new(jit);
     let (mut context, mut scratch, mut defined) = (module.make_context(), FunctionBuilderContext::new(), Vec::new());
+    let define = |module: &mut JITModule, context: &mut cranelift_codegen::Context| {
+        let id = module.declare_anonymous_function(&context.func.signature).map_err(failure)?;
+        module.define_function(id, context).map_err(failure)?;
+        module.clear_context(context);
+        Ok::<_, Error>(id)
+    };
+    let mut poller = None;
+    if functions.iter().any(|steps| has_loop(steps)) {
+        poller::build(&mut context.func, &mut scratch, module.isa());
+        poller = Some(define(&mut module, &mut context)?);
+    }
     for steps in &functions {
         context.func.signature = Signature {
             params: vec![AbiParam::new(POINTER); 3],
             returns: vec![AbiParam::new(types::I32)],
             call_conv: module.isa().default_call_conv(),
         };
-        let id = module.declare_anonymous_function(&context.func.signature).map_err(failure)?;
         let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-        Emitter::new(builder, &mut module, plan, &slots, &defined).finish(steps);
-        module.define_function(id, &mut context).map_err(failure)?;
-        module.clear_context(&mut context);
-        defined.push(id);
+        Emitter::new(builder, &mut module, plan, &slots, &defined, poller).finish(steps);
+        defined.push(define(&mut module, &mut context)?);
     }
     module.finalize_definitions().map_err(failure)?;
     let start = module.get_finalized_function(defined[defined.len() - 1]);
@@ -95,6 +104,10 @@ pub fn compile(plan: &mut Plan) -> Result<Code> {
         std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut u8, *const *mut u8, &mut Context) -> u32>(start)
     };
     Ok(Code { entry, module: Mutex::new(Some(module)), _functions: functions })
+}
+
+fn has_loop(steps: &[Step]) -> bool {
+    steps.iter().any(|step| matches!(step, Step::Loop { .. }) || step.nested().iter().any(|body| has_loop(body)))
 }
 
 fn weight(steps: &[Step]) -> usize {
@@ -124,6 +137,7 @@ struct Emitter<'a> {
     operations: &'a [HostOperation],
     slots: &'a FxHashMap<Reg, Address>,
     defined: &'a [FuncId],
+    poller: Option<FuncId>,
     variables: FxHashMap<Reg, Variable>,
     workspace: ir::Value,
     table: ir::Value,
@@ -139,6 +153,7 @@ impl<'a> Emitter<'a> {
         plan: &'a Plan,
         slots: &'a FxHashMap<Reg, Address>,
         defined: &'a [FuncId],
+        poller: Option<FuncId>,
     ) -> Self {
         let (entry, exit) = (b.create_block(), b.create_block());
         b.append_block_params_for_function_params(entry);
@@ -155,6 +170,7 @@ impl<'a> Emitter<'a> {
             operations,
             slots,
             defined,
+            poller,
             variables: FxHashMap::default(),
             workspace,
             table,
@@ -275,10 +291,9 @@ impl<'a> Emitter<'a> {
 
         self.b.set_cold_block(poll);
         self.enter(poll);
-        let full = self.b.ins().iconst(types::I64, BUDGET);
-        self.store(budget, full);
-        let status =
-            call_address(&mut self.b, runtime::poll as *const () as usize, &[self.context], Some(types::I32))[0];
+        let poller = self.module.declare_func_in_func(self.poller.expect("the program has a loop"), self.b.func);
+        self.b.ins().call(poller, &[self.workspace, self.context]);
+        let status = self.b.ins().load(types::I32, MemFlagsData::trusted(), self.workspace, poller::STATUS_OFFSET);
         self.b.ins().brif(status, self.exit, &[status.into()], head, &[]);
         self.b.seal_block(head);
         self.enter(after);
@@ -327,14 +342,9 @@ impl<'a> Emitter<'a> {
 
     fn location(&mut self, location: Location) -> ir::Value {
         let start = self.pointer(location.address);
-        let Some(row) = location.row else { return start };
-        let index = self.read(row.index);
-        let [zero, last, stride] =
-            [0, row.last, row.stride].map(|number| self.b.ins().iconst(types::I64, number as i64));
-        let index = self.b.ins().smax(index, zero);
-        let index = self.b.ins().smin(index, last);
-        let offset = self.b.ins().imul(index, stride);
-        self.b.ins().iadd(start, offset)
+        let Some(shift) = location.shift else { return start };
+        let shift = self.read(shift);
+        self.b.ins().iadd(start, shift)
     }
 
     fn load(&mut self, dtype: DType, from: Location) -> ir::Value {

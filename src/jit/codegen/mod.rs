@@ -13,6 +13,7 @@ mod host;
 mod memory;
 mod outline;
 mod plan;
+mod poller;
 mod program;
 mod runtime;
 mod scalar;

@@ -7,7 +7,7 @@ use super::host::{HostOperation, Tapes};
 use crate::jit::Fault;
 
 pub const ALIGNMENT: usize = 64;
-/// The start of the memory holds the budget: what loops may still cost before the next poll.
+/// The start of the memory holds the budget: what loops may still cost before the next poll, and its status.
 pub const RESERVED_BYTES: usize = ALIGNMENT;
 /// About a tenth of a millisecond.
 pub const BUDGET: i64 = 200_000;

@@ -42,23 +42,16 @@ impl Address {
     }
 }
 
-/// An address, plus `stride` bytes times an index clamped to `0..=last`.
+/// An address, plus a number of bytes that is known at run time.
 #[derive(Debug, Clone, Copy)]
 pub struct Location {
     pub address: Address,
-    pub row: Option<Row>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Row {
-    pub index: Operand,
-    pub last: usize,
-    pub stride: usize,
+    pub shift: Option<Operand>,
 }
 
 impl From<Address> for Location {
     fn from(address: Address) -> Self {
-        Self { address, row: None }
+        Self { address, shift: None }
     }
 }
 
@@ -132,12 +125,11 @@ impl Step {
 
     /// Visits each register that this step or a nested one reads or writes.
     pub fn visit_regs(&self, visit: &mut impl FnMut(Reg)) {
-        let index = |location: &Location| location.row.map(|row| row.index);
         let operands: SmallVec<[Operand; 4]> = match self {
             Self::Compute { out, args, .. } => args.iter().copied().chain([Operand::Reg(*out)]).collect(),
             Self::Move { out, from } => [Operand::Reg(*out), *from][..].into(),
-            Self::Load { out, from } => index(from).into_iter().chain([Operand::Reg(*out)]).collect(),
-            Self::Store { to, from } => index(to).into_iter().chain([*from]).collect(),
+            Self::Load { out, from } => from.shift.into_iter().chain([Operand::Reg(*out)]).collect(),
+            Self::Store { to, from } => to.shift.into_iter().chain([*from]).collect(),
             Self::Check { ok: flag, .. } | Self::If { condition: flag, .. } => [*flag][..].into(),
             Self::Loop { counter, trips, go, .. } => [Operand::Reg(*counter), *trips, Operand::Reg(*go)][..].into(),
             Self::Kernel { .. } | Self::Host { .. } | Self::Call(_) => SmallVec::new(),

@@ -3,8 +3,8 @@
 use super::places::{INLINE_ELEMENTS, Place, Source};
 use super::{Input, Planner};
 use crate::jit::codegen::memory::Buffer;
-use crate::jit::codegen::steps::{Address, Location, Operand, Row, Step};
-use crate::jit::{Binary, Combine, DType, Elementwise, Layout, Op, Reduction, Type, kernels};
+use crate::jit::codegen::steps::{Address, Location, Operand, Step};
+use crate::jit::{Binary, Combine, DType, Elementwise, Layout, Op, Reduction, Scalar, Type, kernels};
 
 /// More scalars than this are stored at once, rather than held in registers until a kernel wants them.
 const HELD_SCALARS: usize = 32;
@@ -95,7 +95,8 @@ impl Planner {
         let [data, indices, updates] = inputs else { unreachable!("a scatter has three operands") };
         let out = self.owned(data, target);
         let start = self.memory.address(out);
-        if indices.ty.size() == 1 && updates.ty.size() <= INLINE_ELEMENTS {
+        let by_scalars = updates.ty.size() <= INLINE_ELEMENTS || matches!(updates.place, Place::Scalars(_));
+        if indices.ty.size() == 1 && by_scalars {
             let row = self.row(start, &data.ty, indices);
             self.update(row, updates, how);
         } else {
@@ -106,12 +107,16 @@ impl Planner {
         out
     }
 
-    /// Where the elements of the row at one run-time index are.
+    /// Where the elements of the row at one run-time index are. The index is clamped.
     fn row(&mut self, start: Address, data: &Type, index: &Input) -> Vec<Location> {
         let width = data.size() / data.shape[0];
-        let row =
-            Some(Row { index: self.scalar(index, 0), last: data.shape[0] - 1, stride: width * data.dtype.bytes() });
-        (0..width).map(|column| Location { address: start.element(data.dtype, column), row }).collect()
+        let stride = width * data.dtype.bytes();
+        let mut shift = self.scalar(index, 0);
+        for (op, number) in [(Binary::Max, 0), (Binary::Min, data.shape[0] - 1), (Binary::Mul, stride)] {
+            let number = Operand::Constant(DType::I64, Scalar::Int(number as i64));
+            shift = self.compute(Elementwise::Binary(op), &[shift, number], DType::I64);
+        }
+        (0..width).map(|column| Location { address: start.element(data.dtype, column), shift: Some(shift) }).collect()
     }
 
     fn update(&mut self, locations: Vec<Location>, updates: &Input, how: Combine) {
