@@ -6,14 +6,15 @@ use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_C_CONTIGUOUS};
 use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyList, PyTuple};
 use smallvec::SmallVec;
 
-use super::arrays::coerce;
+use super::arrays::{coerce, to_tensor};
 use super::function::PyFunction;
-use crate::jit::{DType, Program, Slice, SliceMut, Type, Workspace};
+use crate::jit::{DType, Program, Scalar, Slice, SliceMut, Type, Workspace};
 
 type Few<T> = SmallVec<[T; 4]>;
+type Floats = SmallVec<[f64; 16]>;
 
 #[pyclass(name = "Program", module = "fastsim._native", frozen)]
 pub struct PyProgram {
@@ -29,17 +30,19 @@ pub fn check_count(types: &[Type], given: usize) -> PyResult<()> {
     Err(PyTypeError::new_err(format!("expected {} arguments, got {given}", types.len())))
 }
 
+/// The elements of an array of `size` of them, if they lie in a row.
+fn elements<'a, T: Element>(value: &'a Bound<'_, PyAny>, size: usize) -> Option<&'a [T]> {
+    let array = value.cast_exact::<PyArrayDyn<T>>().ok()?;
+    let plain = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED;
+    // SAFETY: `value` keeps the array alive for `'a`, and its flags promise `size` aligned elements in a row.
+    unsafe {
+        let fits = (*array.as_array_ptr()).flags & plain == plain && array.len() == size;
+        fits.then(|| std::slice::from_raw_parts(array.data(), size))
+    }
+}
+
 /// The elements of an array that already has the right type, size and order.
 fn borrow<'a>(value: &'a Bound<'_, PyAny>, ty: &Type) -> Option<Slice<'a>> {
-    fn elements<'a, T: Element>(value: &'a Bound<'_, PyAny>, size: usize) -> Option<&'a [T]> {
-        let array = value.cast_exact::<PyArrayDyn<T>>().ok()?;
-        let plain = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED;
-        // SAFETY: `value` keeps the array alive for `'a`, and its flags promise `size` aligned elements in a row.
-        unsafe {
-            let fits = (*array.as_array_ptr()).flags & plain == plain && array.len() == size;
-            fits.then(|| std::slice::from_raw_parts(array.data(), size))
-        }
-    }
     match ty.dtype {
         DType::F64 => elements(value, ty.size()).map(Slice::F64),
         DType::F32 => elements(value, ty.size()).map(Slice::F32),
@@ -122,24 +125,48 @@ impl PyProgram {
     }
 }
 
-/// A program, and the arrays that follow the caller's arguments in every call.
-struct Shortcut {
-    program: Py<PyProgram>,
-    trailing: Vec<Py<PyAny>>,
+/// The elements as float64, if they are a float32 or strided array, a Python float, or a list or tuple of floats.
+fn widened(value: &Bound<'_, PyAny>) -> Option<Floats> {
+    let float = |item: &Bound<'_, PyAny>| item.cast::<PyFloat>().ok().map(|float| float.value());
+    if let Ok(array) = value.cast_exact::<PyArrayDyn<f32>>()
+        && let Some(singles) = elements::<f32>(value, array.len())
+    {
+        Some(singles.iter().map(|&single| f64::from(single)).collect())
+    } else if let Ok(list) = value.cast_exact::<PyList>() {
+        list.iter().map(|item| float(&item)).collect()
+    } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+        tuple.iter().map(|item| float(&item)).collect()
+    } else if value.cast_exact::<PyArrayDyn<f64>>().is_ok() {
+        to_tensor(value).ok().map(|tensor| tensor.iter().map(Scalar::float).collect())
+    } else {
+        float(value).map(|float| [float][..].into())
+    }
 }
 
-impl Shortcut {
-    /// `None` where an argument is not already the array that the program takes.
-    fn call<'py>(&self, args: &Bound<'py, PyTuple>) -> Option<PyResult<Bound<'py, PyAny>>> {
-        let (py, program) = (args.py(), self.program.get());
-        let types = program.program.arg_types();
-        if args.len() + self.trailing.len() != types.len() {
+impl PyProgram {
+    /// `None` unless each argument is the array that the program takes, or plainly becomes it.
+    fn try_call<'py>(&self, args: &Bound<'py, PyTuple>) -> Option<PyResult<Bound<'py, PyAny>>> {
+        let (py, types) = (args.py(), self.program.arg_types());
+        let given: Few<_> = args.iter().collect();
+        if given.len() != types.len() {
             return None;
         }
-        let given: Few<_> = args.iter().collect();
-        let all = given.iter().chain(self.trailing.iter().map(|array| array.bind(py)));
-        let slices = all.zip(types).map(|(arg, ty)| borrow(arg, ty)).collect::<Option<Few<_>>>()?;
-        Some(program.run(py, &slices).and_then(|mut arrays| match arrays.len() {
+        let arrays = match given.iter().zip(types).map(|(arg, ty)| borrow(arg, ty)).collect::<Option<Few<_>>>() {
+            Some(slices) => self.run(py, &slices),
+            None => {
+                let copy = |(arg, ty): (_, &Type)| match borrow(arg, ty) {
+                    Some(_) => Some(Floats::new()),
+                    None => widened(arg).filter(|floats| ty.dtype == DType::F64 && floats.len() == ty.size()),
+                };
+                let copies = given.iter().zip(types).map(copy).collect::<Option<Few<_>>>()?;
+                let slices = given.iter().zip(types).zip(&copies);
+                self.run(
+                    py,
+                    &slices.map(|((arg, ty), copy)| borrow(arg, ty).unwrap_or(Slice::F64(copy))).collect::<Few<_>>(),
+                )
+            }
+        };
+        Some(arrays.and_then(|mut arrays| match arrays.len() {
             1 => Ok(arrays.remove(0)),
             _ => Ok(PyTuple::new(py, arrays)?.into_any()),
         }))
@@ -150,18 +177,20 @@ impl Shortcut {
 #[pyclass(module = "fastsim._native", subclass, frozen)]
 #[derive(Default)]
 pub struct FastCall {
-    call: OnceLock<Shortcut>,
-    jacobian: OnceLock<Shortcut>,
+    call: OnceLock<Py<PyProgram>>,
+    jacobian: OnceLock<Py<PyProgram>>,
 }
 
 fn dispatch<'py>(
     owner: &Bound<'py, FastCall>,
-    (shortcut, fallback): (&OnceLock<Shortcut>, &str),
+    (shortcut, fallback): (&OnceLock<Py<PyProgram>>, &str),
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let quick =
-        shortcut.get().filter(|_| kwargs.is_none() && !args.is_empty()).and_then(|shortcut| shortcut.call(args));
+    let quick = shortcut
+        .get()
+        .filter(|_| kwargs.is_none() && !args.is_empty())
+        .and_then(|program| program.get().try_call(args));
     quick.unwrap_or_else(|| owner.call_method(fallback, args, kwargs))
 }
 
@@ -192,11 +221,11 @@ impl FastCall {
         dispatch(slf, (&slf.get().jacobian, "_jacobian"), args, kwargs)
     }
 
-    fn _bind_call(&self, program: Py<PyProgram>, trailing: Vec<Py<PyAny>>) {
-        self.call.get_or_init(|| Shortcut { program, trailing });
+    fn _bind_call(&self, program: Py<PyProgram>) {
+        self.call.get_or_init(|| program);
     }
 
-    fn _bind_jacobian(&self, program: Py<PyProgram>, trailing: Vec<Py<PyAny>>) {
-        self.jacobian.get_or_init(|| Shortcut { program, trailing });
+    fn _bind_jacobian(&self, program: Py<PyProgram>) {
+        self.jacobian.get_or_init(|| program);
     }
 }
