@@ -140,6 +140,10 @@ impl Observer for Polling<'_> {
     fn sample(&mut self, state: &State, ticked: &[bool]) -> Result<(), Stop> {
         self.recorder.sample(state, ticked)
     }
+
+    fn recorder(&mut self) -> Option<(&mut Recorder, f64)> {
+        Some((self.recorder, self.pause_at))
+    }
 }
 
 type Array = Py<PyArray1<f64>>;
@@ -225,13 +229,11 @@ impl PyRun {
     }
 
     fn configure(&self, method: &PyMethod, control: ControlTuple) -> PyResult<()> {
-        let stepper = &mut self.lock()?.0.stepper;
-        if Arc::ptr_eq(stepper.method(), &method.0) {
-            stepper.set_control(control_from(control));
+        let run = &mut self.lock()?.0;
+        if Arc::ptr_eq(run.stepper.method(), &method.0) {
+            run.stepper.set_control(control_from(control));
         } else {
-            let (ode, work) = (stepper.ode().clone(), stepper.work);
-            *stepper = Stepper::new(ode, method.0.clone(), control_from(control));
-            stepper.work = work;
+            run.set_method(method.0.clone(), control_from(control));
         }
         Ok(())
     }

@@ -32,6 +32,11 @@ impl Builder {
         self.view(x, Layout::run(flat, &[]))
     }
 
+    /// Every element as a scalar, in row-major order.
+    pub fn elements(&mut self, x: Value) -> Result<Vec<Value>> {
+        (0..self.size(x)).map(|at| self.element(x, at)).collect()
+    }
+
     /// Adds an axis of length 1.
     pub fn insert_axis(&mut self, x: Value, axis: usize) -> Result<Value> {
         let mut shape = self.shape(x);

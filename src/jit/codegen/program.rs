@@ -43,7 +43,8 @@ impl Program {
         Self::from_optimized(opt::optimize(function)?, updated)
     }
 
-    pub(super) fn from_optimized(function: Function, updated: usize) -> Result<Self> {
+    /// As `compile_updating`, for a function made of optimised ones, whose rounding must stay as it is.
+    pub fn from_optimized(function: Function, updated: usize) -> Result<Self> {
         let mut plan = plan::plan(&function, updated)?;
         let (code, results) = (emit::compile(&mut plan)?, function.result_types());
         let table = function.param_types()[updated..].iter().chain(&results).map(|ty| (ty.dtype, ty.size())).collect();

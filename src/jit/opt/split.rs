@@ -38,7 +38,7 @@ pub fn emit(b: &mut Builder, op: &Op, args: &[Value]) -> Result<Values> {
 fn all(b: &mut Builder, flags: Value) -> Result<Value> {
     if b.size(flags) <= SMALL {
         let yes = b.bool(true);
-        return scalars(b, flags)?.into_iter().try_fold(yes, |all, flag| b.binary(Binary::And, all, flag));
+        return b.elements(flags)?.into_iter().try_fold(yes, |all, flag| b.binary(Binary::And, all, flag));
     }
     let least = b.convert(flags, DType::I64).and_then(|numbers| b.reduce_all(Reduction::Min, numbers))?;
     b.compare_with(Compare::Gt, least, 0.0)
@@ -97,10 +97,6 @@ fn is_worth_splitting(b: &Builder, inst: &Inst, ty: &Type) -> bool {
     }
 }
 
-fn scalars(b: &mut Builder, x: Value) -> Result<Vec<Value>> {
-    (0..b.size(x)).map(|at| b.element(x, at)).collect()
-}
-
 fn fold(b: &mut Builder, op: Binary, terms: &[Value]) -> Result<Value> {
     terms[1..].iter().try_fold(terms[0], |total, &term| b.binary(op, total, term))
 }
@@ -116,18 +112,18 @@ fn elements(b: &mut Builder, inst: &Inst, ty: &Type) -> Result<Vec<Value>> {
             .collect(),
         Op::Concat { axis } => {
             let outer: usize = ty.shape[..*axis].iter().product();
-            let parts = args.iter().map(|&part| scalars(b, part)).collect::<Result<Vec<_>>>()?;
+            let parts = args.iter().map(|&part| b.elements(part)).collect::<Result<Vec<_>>>()?;
             let row = |row| parts.iter().flat_map(move |part| part.chunks(part.len() / outer).nth(row).unwrap_or(&[]));
             Ok((0..outer).flat_map(row).copied().collect())
         }
         Op::Reduce { kind, axis } => {
-            let lines = b.move_axis(args[0], *axis, ty.rank()).and_then(|moved| scalars(b, moved))?;
+            let lines = b.move_axis(args[0], *axis, ty.rank()).and_then(|moved| b.elements(moved))?;
             lines.chunks(lines.len() / ty.size()).map(|line| fold(b, kind.binary(), line)).collect()
         }
         Op::CumSum { axis, reverse } => running_sums(b, args[0], &ty.shape, *axis, *reverse),
         Op::MatMul { scaled } => {
             let (m, n, k) = (ty.shape[ty.rank() - 2], ty.shape[ty.rank() - 1], b.ty(args[0]).shape[ty.rank() - 1]);
-            let (left, right) = (scalars(b, args[0])?, scalars(b, args[1])?);
+            let (left, right) = (b.elements(args[0])?, b.elements(args[1])?);
             let times = if *scaled && ty.dtype.is_float() { Binary::Scale } else { Binary::Mul };
             each.map(|at| {
                 let term = |j| b.binary(times, left[at / n * k + j], right[(at / n / m * k + j) * n + at % n]);
@@ -143,7 +139,7 @@ fn elements(b: &mut Builder, inst: &Inst, ty: &Type) -> Result<Vec<Value>> {
 }
 
 fn running_sums(b: &mut Builder, x: Value, shape: &Shape, axis: usize, reverse: bool) -> Result<Vec<Value>> {
-    let (inner, mut sums) = (shape[axis + 1..].iter().product::<usize>(), scalars(b, x)?);
+    let (inner, mut sums) = (shape[axis + 1..].iter().product::<usize>(), b.elements(x)?);
     let last = sums.len() - 1;
     for count in (0..=last).filter(|count| count / inner % shape[axis] > 0) {
         let (at, before) = if reverse { (last - count, last - count + inner) } else { (count, count - inner) };
@@ -163,8 +159,8 @@ fn update(
     updates: Value,
     how: Combine,
 ) -> Result<Vec<Value>> {
-    let mut elements = scalars(b, base)?;
-    for (at, new) in positions.into_iter().zip(scalars(b, updates)?) {
+    let mut elements = b.elements(base)?;
+    for (at, new) in positions.into_iter().zip(b.elements(updates)?) {
         elements[at] = match how {
             Combine::Set => new,
             Combine::With(kind) => b.binary(kind.binary(), elements[at], new)?,

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::bursts::Bursts;
 use super::crossings::{Crossings, LastCrossings};
 use super::{Caller, Cause, Observer, State, System, rounding};
-use crate::sim::solver::{Constants, Failure, Stepper, Trial};
+use crate::sim::solver::{Constants, Control, Failure, Method, Stepper, Trial};
 
 /// So many rounds of events at one instant, or located events in a row that are this close, never end.
 const ENDLESS: u32 = 100;
@@ -77,6 +78,7 @@ pub struct Run {
     next_tick: f64,
     last_crossing: f64,
     close_crossings: u32,
+    bursts: Bursts,
     crossings: Option<Crossings>,
     clocks: Option<Caller>,
     settle: Option<Caller>,
@@ -100,6 +102,7 @@ impl Run {
             next_tick: f64::INFINITY,
             last_crossing: f64::NEG_INFINITY,
             close_crossings: 0,
+            bursts: Bursts::default(),
             crossings: system.guard_values.as_ref().map(|values| Crossings::new(&system, values)),
             clocks: system.clocks.as_ref().map(Caller::new),
             settle: system.settle.as_ref().map(Caller::new),
@@ -107,6 +110,13 @@ impl Run {
             stepped: system.stepped.as_ref().map(Caller::new),
             system,
         }
+    }
+
+    /// Goes on with another method, keeping the counts.
+    pub fn set_method(&mut self, method: Arc<Method>, control: Control) {
+        let work = self.stepper.work;
+        (self.stepper, self.bursts) = (Stepper::new(self.system.ode.clone(), method, control), Bursts::default());
+        self.stepper.work = work;
     }
 
     pub fn system(&self) -> &Arc<System> {
@@ -206,6 +216,9 @@ impl Run {
         }
         let (stop, state) = (self.next_stop(end), &mut self.state);
         let Some(mut coast) = self.stepper.coast(state.time) else { return Ok(true) };
+        if !self.bursts.take(&mut coast, (state, &mut self.last_step), stop, observer)? {
+            return Ok(false);
+        }
         loop {
             let constants = Constants { discrete: &state.discrete, parameters: &state.parameters };
             let Some(time) = coast.step(state.time, &mut state.continuous, constants, stop) else { return Ok(true) };

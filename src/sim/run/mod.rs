@@ -7,6 +7,7 @@
 //! 2. guards that those jumps carried across zero fire in a further round, until none is left;
 //! 3. the observer takes its sample, and the `stepped` jump runs.
 
+mod bursts;
 mod crossings;
 mod driver;
 mod observer;

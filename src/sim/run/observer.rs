@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Routine, State, Stop};
+use super::{Recorder, Routine, State, Stop};
 use crate::sim::solver::Stepper;
 
 /// What fixed the time of an instant.
@@ -36,6 +36,12 @@ pub trait Observer {
     /// All events of this time have fired. `ticked` says which triggers did.
     fn sample(&mut self, state: &State, ticked: &[bool]) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// The recorder that takes its samples, if it does nothing else with them. It then gets many at once, and
+    /// [`proceed`](Self::proceed) is asked less often, but before any step that starts at the time given or later.
+    fn recorder(&mut self) -> Option<(&mut Recorder, f64)> {
+        None
     }
 }
 

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use super::{Caller, Routine, State, Stop, rounding};
 
+/// The most values that are given room before they come, since a run may be stopped early.
+const MOST_RESERVED: usize = 1 << 22;
+
 /// The signals that one scope records, and its rows so far: a time and then each channel.
 pub struct Channels {
     signals: Caller,
@@ -35,13 +38,23 @@ impl Channels {
         rows
     }
 
+    /// For `needed` more rows. Growing to the size that is expected saves copying them again and again.
+    #[inline]
+    fn make_room(&mut self, needed: usize, expected: usize) -> Result<(), Stop> {
+        if self.rows.capacity() - self.rows.len() >= needed * self.width {
+            return Ok(());
+        }
+        let rows = expected.min(MOST_RESERVED / self.width).max(needed);
+        self.rows.try_reserve(rows * self.width).map_err(|_| Stop::OutOfMemory)
+    }
+
     #[inline]
     fn record(&mut self, state: &State) -> Result<(), Stop> {
         let at = self.rows.len();
         if at > 0 && self.rows[at - self.width] == state.time {
             return Ok(());
         }
-        self.rows.try_reserve(self.width).map_err(|_| Stop::OutOfMemory)?;
+        self.make_room(1, 1)?;
         self.rows.resize(at + self.width, state.time);
         let row = &mut self.rows[at + 1..];
         self.signals.read(state.time, &state.continuous, state.constants(), [row]).map_err(|failure| {
@@ -63,6 +76,32 @@ impl Recorder {
         for scope in &mut self.scopes {
             if state.time >= scope.start && scope.clock.is_none_or(|clock| ticked[clock]) {
                 scope.record(state)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The signals that are sampled after every step.
+    pub(super) fn readings(&self) -> impl Iterator<Item = &Arc<Routine>> {
+        self.scopes.iter().filter(|scope| scope.clock.is_none()).map(Channels::signals)
+    }
+
+    /// Takes the samples of several steps: rows of a time and the [`readings`](Self::readings). About `expected`
+    /// are to come, these included.
+    pub(super) fn extend(&mut self, rows: &[f64], width: usize, expected: usize) -> Result<(), Stop> {
+        let mut column = 1;
+        for scope in self.scopes.iter_mut().filter(|scope| scope.clock.is_none()) {
+            let early = rows.chunks(width).take_while(|row| row[0] < scope.start).count();
+            let (rows, channels) = (&rows[early * width..], column..column + scope.width - 1);
+            column = channels.end;
+            scope.make_room(rows.len() / width, expected)?;
+            if scope.width == width {
+                scope.rows.extend_from_slice(rows);
+                continue;
+            }
+            for row in rows.chunks(width) {
+                scope.rows.push(row[0]);
+                scope.rows.extend_from_slice(&row[channels.clone()]);
             }
         }
         Ok(())

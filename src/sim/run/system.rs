@@ -54,7 +54,7 @@ impl Routine {
     }
 
     #[inline]
-    fn program(&self) -> Result<&Program, Failure> {
+    pub fn program(&self) -> Result<&Program, Failure> {
         let (program, _) = self.compiled.get_or_init(|| {
             let start = Instant::now();
             (Program::compile_updating(&self.function, self.updated), start.elapsed().as_secs_f64())

@@ -1,9 +1,11 @@
 //! A run of fixed, fused steps with every choice made beforehand. Their arithmetic is that of any other step.
 
 use super::Constants;
+use super::burst::{Burst, MOST_STEPS};
 use super::context::Work;
-use super::control::Grid;
+use super::control::{Grid, resolution};
 use super::ode::Runner;
+use crate::jit::Program;
 
 pub struct Coast<'a> {
     pub(super) runner: &'a mut Runner,
@@ -19,7 +21,7 @@ impl Coast<'_> {
     /// or fails, nothing changes, and it is left to [`Stepper::step`](super::Stepper::step).
     #[inline(always)]
     pub fn step(&mut self, t: f64, x: &mut Vec<f64>, constants: Constants<'_>, stop: f64) -> Option<f64> {
-        let grid = self.grid.advanced();
+        let grid = self.grid.advanced(1);
         let end = grid.time();
         if end + grid.dt >= stop || end <= t {
             return None;
@@ -34,5 +36,44 @@ impl Coast<'_> {
         self.work.steps += 1;
         self.work.evaluations += self.stages;
         Some(end)
+    }
+
+    pub fn program(&self) -> &Program {
+        self.runner.program()
+    }
+
+    /// All that the stepper has taken, in earlier runs too.
+    pub fn steps_taken(&self) -> u64 {
+        self.work.steps
+    }
+
+    /// A number of steps that certainly stay clear of `stop`.
+    pub fn room(&self, stop: f64) -> usize {
+        let is_resolved = self.grid.dt > 4.0 * resolution(stop.abs().max(self.grid.origin.abs()));
+        if is_resolved { ((stop - self.grid.time()) / self.grid.dt - 3.0) as usize } else { 0 }
+    }
+
+    /// Takes as many of `room` steps as one call can. Gives their number, and the times at both ends of the last.
+    /// If one of them fails, nothing changes.
+    pub fn burst(
+        &mut self,
+        burst: &mut Burst,
+        room: usize,
+        x: &mut Vec<f64>,
+        constants: Constants<'_>,
+    ) -> Option<(usize, [f64; 2])> {
+        let (count, grid) = (room.min(MOST_STEPS), *self.grid);
+        let plan = [grid.origin, grid.dt, grid.index(), count as f64, grid.time()];
+        let args = [&plan, &x[..], constants.discrete, constants.parameters];
+        burst.runner.call(args, [&mut burst.rows, self.other]).ok()?;
+        // Each step adds to the state, so what has once been infinite or NaN stays so.
+        if !self.other.iter().all(|x| x.is_finite()) {
+            return None;
+        }
+        std::mem::swap(x, self.other);
+        *self.grid = grid.advanced(count);
+        self.work.steps += count as u64;
+        self.work.evaluations += self.stages * count as u64;
+        Some((count, [grid.advanced(count - 1).time(), self.grid.time()]))
     }
 }

@@ -106,9 +106,15 @@ impl Grid {
         self.last.1
     }
 
+    /// Its `k`.
+    pub fn index(&self) -> f64 {
+        self.last.0
+    }
+
     #[inline]
-    pub fn advanced(&self) -> Self {
-        Self { last: (self.last.0 + 1.0, self.origin + (self.last.0 + 1.0) * self.dt), ..*self }
+    pub fn advanced(&self, steps: usize) -> Self {
+        let k = self.last.0 + steps as f64;
+        Self { last: (k, self.origin + k * self.dt), ..*self }
     }
 
     /// The first point that is clearly after `t`, or `stop` if that comes sooner or hardly later.
@@ -118,7 +124,7 @@ impl Grid {
         if t != self.last.1 {
             self.last.0 = ((t - self.origin + slack) / self.dt).floor();
         }
-        *self = self.advanced();
+        *self = self.advanced(1);
         if self.last.1 >= stop - slack { stop } else { self.last.1 }
     }
 }

@@ -7,6 +7,7 @@
 //! ```
 
 mod bdf;
+mod burst;
 mod coast;
 mod context;
 mod control;
@@ -24,6 +25,8 @@ mod stages;
 mod stepper;
 pub(super) mod vector;
 
+pub use burst::Burst;
+pub use coast::Coast;
 pub use context::{Span, Work};
 pub use control::{Control, resolution, scale};
 pub use failure::Failure;

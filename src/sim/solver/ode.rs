@@ -126,6 +126,10 @@ impl Runner {
         Self { workspace: program.workspace(), program }
     }
 
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
     /// The runner in `slot`, which is filled on first use.
     #[inline]
     pub fn cached(slot: &mut Option<Self>, program: impl FnOnce() -> Result<Arc<Program>>) -> Result<&mut Self> {
