@@ -199,8 +199,15 @@ class _TracedIndex:
         trace = self._row._trace
         shape = np.moveaxis(np.broadcast_to(0, self.shape + self._row_shape), *self._moved).shape
         updates = np.moveaxis(trace.wrap(fit(value, self._rows.dtype, shape)), *self._moved[::-1])
-        table = trace.builder.scatter("set", self._table(), self._row.value, updates.value)
-        self._rows[...] = trace.wrap(trace.builder.reshape(table, self._rows.shape))
+        builder, store, at = trace.builder, self._rows._store, self._rows.positions
+        if at.flags.c_contiguous and at.size == math.prod(store.shape):
+            table, rows = self._table(), self._row.value
+        else:
+            # Writing through a view would copy the whole array, which makes a loop over its columns quadratic.
+            table = builder.reshape(store.whole(), (math.prod(store.shape),))
+            places = builder.constant(np.array(at.reshape(math.prod(self._lengths), *self._row_shape), np.int64))
+            rows = builder.gather(places, self._row.value, 0)
+        store.replace(builder.reshape(builder.scatter("set", table, rows, updates.value), store.shape))
 
 
 def _without_masks(entry: Any) -> tuple[Any, ...]:

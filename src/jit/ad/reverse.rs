@@ -3,7 +3,7 @@
 //! Slices and gathers add straight into the sum of their source, which the back end updates in
 //! place. That keeps the gradient of a loop over an array linear in its trips.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::decompose::decomposed;
 use super::partials::{self, add};
@@ -62,9 +62,12 @@ impl Sweep {
     pub fn pull(&self, b: &mut Builder, seeds: &[Option<Value>], sums: &[Option<Value>]) -> Result<Derivatives> {
         let mut back = Backward { sweep: self, sums: sums.to_vec(), views: FxHashMap::default() };
         back.sums.resize(self.values.len(), None);
+        let indexes = |inst: &&Inst| matches!(inst.op, Op::Gather | Op::Scatter(_));
+        let indexed: FxHashSet<_> = self.function.insts().iter().filter(indexes).map(|inst| inst.args[0]).collect();
         for inst in self.function.insts() {
-            if let (Op::View(layout), Some(Some(_))) =
-                (&inst.op, inst.args.first().and_then(|arg| sums.get(arg.index())))
+            if let Op::View(layout) = &inst.op
+                && (matches!(sums.get(inst.args[0].index()), Some(Some(_)))
+                    || layout.is_contiguous() && indexed.contains(&inst.results[0]))
             {
                 back.views.insert(inst.results[0], (inst.args[0], layout));
             }
@@ -88,7 +91,8 @@ impl Sweep {
 struct Backward<'a> {
     sweep: &'a Sweep,
     sums: Derivatives,
-    /// Views of parameters that came with a sum. Their terms go straight into it, with no sum of their own.
+    /// Views of parameters that came with a sum, and reshaped arrays that are indexed. Their terms go straight into
+    /// the sum of their source.
     views: FxHashMap<Value, (Value, &'a Layout)>,
 }
 
@@ -172,7 +176,14 @@ impl Backward<'_> {
     fn single(&mut self, b: &mut Builder, op: &Op, to: &[Value], args: &[Value], y: Value, d: Value) -> Result<()> {
         match op {
             Op::View(layout) => self.spread(b, to[0], d, layout),
-            Op::Gather => self.update(b, to[0], |b, sum| add_rows(b, sum, args[1], d)),
+            Op::Gather => match self.views.get(&to[0]) {
+                Some(&(source, layout)) if b.dtype(d) != DType::Tape => self.update(b, source, |b, sum| {
+                    let (table, runs) = b.as_runs(sum, layout, args[1])?;
+                    let terms = b.reshape(d, &[&b.shape(runs)[..], &b.shape(table)[1..]].concat())?;
+                    add_rows(b, table, runs, terms).and_then(|table| b.reshape(table, &b.shape(sum)))
+                }),
+                _ => self.update(b, to[0], |b, sum| add_rows(b, sum, args[1], d)),
+            },
             Op::Scatter(Combine::Set) => {
                 // The rows are read before they are cleared, so that clearing can work in place.
                 self.add(b, to[2], |b| written_rows(b, d, args[1]))?;

@@ -1,7 +1,10 @@
 //! Indexing at run time, and the guards that go with it.
 
 use super::Builder;
-use crate::jit::{Binary, Combine, Compare, Op, Result, Shape, Value};
+use crate::jit::{Binary, Combine, Compare, Inst, Layout, Op, Result, Shape, Tensor, Value};
+
+/// A view is worth writing out for a gather that takes at least one of this many rows.
+const DENSE_GATHER: usize = 8;
 
 impl Builder {
     /// `x`, with a fault at run time unless all of `ok` is true. It only runs if the result is used.
@@ -33,5 +36,38 @@ impl Builder {
     /// Updates rows of `data`, at indices that are known or checked to be in range.
     pub fn scatter(&mut self, combine: Combine, data: Value, indices: Value, updates: Value) -> Result<Value> {
         self.emit(Op::Scatter(combine), &[data, indices, updates])
+    }
+
+    /// A gather of few rows from a strided view, as one from the view's source. Else a loop that reads the columns
+    /// of an array, or reads it backwards, would write the whole view out on every trip.
+    pub(super) fn gather_from_source(&mut self, data: Value, indices: Value) -> Result<Option<Value>> {
+        let Some(Inst { op: Op::View(layout), args, .. }) = self.definition(data) else { return Ok(None) };
+        if layout.is_contiguous() || self.size(indices).saturating_mul(DENSE_GATHER) > layout.shape[0] {
+            return Ok(None);
+        }
+        let (source, layout) = (args[0], layout.clone());
+        let shape = [&self.shape(indices)[..], &layout.shape[1..]].concat();
+        let (table, runs) = self.as_runs(source, &layout, indices)?;
+        self.emit(Op::Gather, &[table, runs]).and_then(|picked| self.reshape(picked, &shape)).map(Some)
+    }
+
+    /// `source` as a table of equal runs, and the indices of the runs that make up these rows of its view.
+    pub fn as_runs(&mut self, source: Value, view: &Layout, rows: Value) -> Result<(Value, Value)> {
+        let (size, pitch) = (self.size(source), view.strides[0]);
+        let mut row =
+            Layout { offset: view.offset, shape: view.shape[1..].into(), strides: view.strides[1..].into() }.merged();
+        let mut run = 1;
+        if let (Some(&length), [others @ .., 1]) = (row.shape.last(), &row.strides[..])
+            && others.iter().chain(&[pitch, size as isize, view.offset as isize]).all(|n| n % length as isize == 0)
+        {
+            (run, _, _) = (length, row.shape.pop(), row.strides.pop());
+        }
+        let starts = row.positions().map(|at| (at / run) as i64).collect();
+        let starts = self.constant(Tensor::from_i64(&[row.size()], starts));
+        let rows = self.binary_with(Binary::Max, rows, 0.0)?;
+        let rows = self.binary_with(Binary::Min, rows, view.shape[0] as f64 - 1.0)?;
+        let shifts = self.binary_with(Binary::Mul, rows, (pitch / run as isize) as f64)?;
+        let runs = self.insert_axis(shifts, self.rank(shifts)).and_then(|shifts| self.add(shifts, starts))?;
+        Ok((self.reshape(source, &[size / run, run])?, runs))
     }
 }

@@ -46,7 +46,7 @@ impl Builder {
                     let picked = self.view(args[0], rows)?;
                     Some(self.reshape(picked, &types[0].shape)?)
                 }
-                None => None,
+                None => self.gather_from_source(args[0], args[1])?,
             },
             Op::Scatter(combine) => {
                 let adds_zero = *combine == Combine::With(Reduction::Sum) && self.is_all(args[2], 0.0);

@@ -88,6 +88,31 @@ fn reading_the_old_array_after_a_write_costs_no_copy() {
 }
 
 #[test]
+fn loops_read_strided_views_without_writing_them_out() {
+    let (trips, width) = (500, 12);
+    let views = [(0, [1, trips as isize]), ((trips - 1) * width, [-(width as isize), 1])];
+    for (offset, strides) in views {
+        let function = Builder::function(&[f64s(&[trips * width])], |b, x| {
+            let rows =
+                b.view(x[0], Layout { offset, shape: [trips, width][..].into(), strides: strides[..].into() })?;
+            let (count, zeros) = (b.int(trips as i64), b.zeros(&f64s(&[width]))?);
+            b.repeat(count, &[zeros], |b, i, sum| {
+                let (row, half) = (b.gather(rows, i, 0)?, b.binary_with(Binary::Mul, sum[0], 0.99)?);
+                Ok(vec![b.add(half, row)?])
+            })
+        })
+        .unwrap();
+        let program = Program::compile(&function).unwrap();
+        assert!(program.workspace_bytes() < 8 * trips * width, "{}", program.function());
+        let x: Vec<_> = (0..trips * width).map(|at| (at as f64).sin()).collect();
+        let at = |i: usize, j: usize| x[(offset as isize + i as isize * strides[0] + j as isize * strides[1]) as usize];
+        let want: Vec<_> = (0..width).map(|j| (0..trips).fold(0.0, |sum, i| 0.99 * sum + at(i, j))).collect();
+        let got = program.run(&[Tensor::from_f64(&[x.len()], x.clone())]).unwrap();
+        assert_close(&joined(&got), &want, 1e-12, &offset);
+    }
+}
+
+#[test]
 fn gradients_of_weights_are_summed_in_place() {
     let layer = Builder::function(&[f64s(&[1, 30]), f64s(&[2 + 40 * 30])], |b, args| {
         let weights = b.view(args[1], Layout::run(2, &[40, 30])).and_then(|weights| b.transpose_matrices(weights))?;
