@@ -162,6 +162,20 @@ def test_faults_name_the_node(nodes, n, cause, mode):
         ONNXFunction(graph(nodes), max_length=4, control_flow=mode).run({"x": X, "n": n})
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("start", ["Identity(row)", "Slice(row, a0, a0, along)"])
+def test_a_carried_tensor_grows_by_concatenation(axis, start):
+    nodes = f"""row = Unsqueeze(x, along)  first = {start}
+        ["grow"] v, y = Loop(n, yes, row, first) <body = b (int64 i, bool c, float[?, ?] u, float[?, ?] old)
+            => (bool more, float[?, ?] next, float[?, ?] new) {{
+            more = Identity(c)  next = Sin(u)  new = Concat <axis = {axis}> (old, next)
+        }}>"""
+    assert_like_onnxruntime(graph(nodes, along=[axis]), *({"x": X, "n": n} for n in [0, 1, 7]))
+    assert_jacobian(graph(nodes, "z = ReduceSum(y)", result="float[] z", along=[axis]), X, 5)
+    with pytest.raises(SimulationError, match='"grow".*max_length=4'):
+        ONNXFunction(graph(nodes, along=[axis]), max_length=4).run({"x": X, "n": 5})
+
+
 def test_optional_values_are_decided_at_import():
     nodes = "o = Optional(x)  has = OptionalHasElement(o)  e = OptionalGetElement(o)  m = Neg(e)  y = Where(has, m, x)"
     assert_like_onnxruntime(graph(nodes), {"x": X, "n": 0})

@@ -63,7 +63,7 @@ struct Course {
 impl<'a, 'm> Loop<'_, 'a, 'm> {
     pub fn lower(&self, n: &mut Node<'a, 'm>) -> Result<Outcome> {
         let max_length = n.importer.options.max_length;
-        let mut rolled = match n.attempt(|n| self.roll(n, max_length))? {
+        let mut rolled = match n.attempt(|n| self.roll(n, max_length, false))? {
             Ok(rolled) => rolled,
             Err(reasons) => return self.unroll_by_need(n, reasons),
         };
@@ -76,7 +76,7 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
         // `max_length` does not bound a length that is known.
         let longest = rolled.longest_sequence(&course);
         if longest > max_length {
-            rolled = self.roll(n, longest)?;
+            rolled = self.roll(n, longest, false)?;
         }
         self.build(n, &rolled, &course)
     }
@@ -84,8 +84,8 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
     fn unroll_by_need(&self, n: &mut Node<'a, 'm>, reasons: Vec<String>) -> Result<Outcome> {
         // Nested loops round a node that is refused either way would double the work at each level.
         const MOST_IN_VAIN: usize = 64;
-        let unrolled =
-            if n.importer.unrolled_in_vain < MOST_IN_VAIN { self.unroll(n) } else { Ok(Unrolled::Unbounded) };
+        let worth_trying = n.importer.unrolled_in_vain < MOST_IN_VAIN;
+        let unrolled = if worth_trying { self.unroll(n) } else { Ok(Unrolled::Unbounded) };
         n.importer.unrolled_in_vain += 1;
         match unrolled? {
             Unrolled::Done(outcome) => {
@@ -93,6 +93,10 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
                 Ok(outcome)
             }
             Unrolled::Unbounded => {
+                let max_length = n.importer.options.max_length;
+                if worth_trying && let Ok(rolled) = n.attempt(|n| self.roll(n, max_length, true))? {
+                    return self.build(n, &rolled, &Course::default());
+                }
                 n.importer.obstacles.extend(reasons);
                 Err(already_reported())
             }
@@ -114,9 +118,17 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
         self.limit.is_some_and(|limit| !n.is_constant(limit))
     }
 
-    fn roll(&self, n: &mut Node<'a, 'm>, capacity: usize) -> Result<Rolled> {
+    /// With `growing`, a carried tensor whose length changes along one axis becomes one of run-time length.
+    fn roll(&self, n: &mut Node<'a, 'm>, capacity: usize, growing: bool) -> Result<Rolled> {
         let nodes_before = n.importer.nodes_lowered;
-        let molds = self.molds(n, capacity)?;
+        let mut molds = self.molds(n, capacity)?;
+        if growing && let Some(after) = self.after_a_trip(n, false)? {
+            molds = molds
+                .into_iter()
+                .zip(after)
+                .map(|(mold, after)| mold.grown(&after, capacity).unwrap_or(mold))
+                .collect();
+        }
         let initial = mold::pour_all(n, &molds, &self.initial)?;
         let types: Vec<_> =
             [Type::scalar(DType::I64)].into_iter().chain(molds.iter().flat_map(|m| m.types.clone())).collect();
@@ -148,13 +160,9 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
             if molds.iter().all(|mold| mold.form != Form::List(0)) {
                 break;
             }
-            let probe = |n: &mut Node<'a, 'm>, params: &[Value]| {
-                let i = if first { n.int(0) } else { params[0] };
-                Ok((Vec::new(), (self.body)(n, i, &self.initial)?.carried))
-            };
-            let Ok((_, after)) = n.attempt(|n| n.scoped(&[Type::scalar(DType::I64)], probe))? else { continue };
-            for (mold, item) in molds.iter_mut().zip(&after).filter(|(mold, _)| mold.form == Form::List(0)) {
-                *mold = mold.join(&Mold::of(n, item)).unwrap_or_else(|| mold.clone());
+            let Some(after) = self.after_a_trip(n, first)? else { continue };
+            for (mold, after) in molds.iter_mut().zip(&after).filter(|(mold, _)| mold.form == Form::List(0)) {
+                *mold = mold.join(after).unwrap_or_else(|| mold.clone());
             }
             break;
         }
@@ -164,6 +172,16 @@ impl<'a, 'm> Loop<'_, 'a, 'm> {
             _ => mold,
         };
         Ok(molds.into_iter().map(widened).collect())
+    }
+
+    /// What the initial items become in one trip, the first or any, unless that is refused.
+    fn after_a_trip(&self, n: &mut Node<'a, 'm>, first: bool) -> Result<Option<Vec<Mold>>> {
+        let probe = |n: &mut Node<'a, 'm>, params: &[Value]| {
+            let i = if first { n.int(0) } else { params[0] };
+            Ok((Vec::new(), (self.body)(n, i, &self.initial)?.carried))
+        };
+        let after = n.attempt(|n| n.scoped(&[Type::scalar(DType::I64)], probe))?.ok();
+        Ok(after.map(|(_, items)| items.iter().map(|item| Mold::of(n, item)).collect()))
     }
 
     fn course(&self, n: &mut Node, rolled: &Rolled) -> Course {

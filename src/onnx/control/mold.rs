@@ -43,6 +43,17 @@ impl Mold {
         Some(Self { form, elem: self.elem, types: vec![buffer, Type::scalar(DType::I64)] })
     }
 
+    /// The buffer for a tensor that a trip makes longer or shorter along one axis.
+    pub fn grown(&self, after: &Self, capacity: usize) -> Option<Self> {
+        let (old, new) = (&self.types.first()?.shape, &after.types.first()?.shape);
+        let axis = match (self.form, after.form) {
+            (Form::Tensor, Form::Ragged(axis)) => axis,
+            (Form::Tensor, Form::Tensor) => old.iter().zip(new).position(|(old, new)| old != new)?,
+            _ => return None,
+        };
+        self.buffered(axis, capacity)
+    }
+
     /// A mold that takes the items of both.
     pub fn join(&self, other: &Self) -> Option<Self> {
         let axis = match (self.form, other.form) {

@@ -155,6 +155,16 @@ fn filled(n: &mut Node, x: Ragged, fill: f64) -> Result<Ragged> {
     Ok(Ragged { buffer: n.select(used, x.buffer, fill)?, ..x })
 }
 
+/// The sum along the axis, which keeps the length 1. It takes no time for the unused places.
+fn summed(n: &mut Node, x: Ragged) -> Result<Value> {
+    let zeros = n.pick(x.buffer, x.axis, 0).and_then(|row| n.zeros_like(row))?;
+    let total = n.repeat(x.length, &[zeros], |b, i, total| {
+        let row = b.gather(x.buffer, i, x.axis)?;
+        b.add(total[0], row).map(|total| vec![total])
+    })?;
+    n.insert_axis(total[0], x.axis)
+}
+
 fn reduce(n: &mut Node, operator: &Operator, x: Ragged) -> Result<()> {
     let (rank, keeps_axes) = (n.rank(x.buffer), n.attr("keepdims", true)?);
     let given = match operator.name {
@@ -178,11 +188,14 @@ fn reduce(n: &mut Node, operator: &Operator, x: Ragged) -> Result<()> {
         "ArgMin" if !n.attr("select_last_index", false)? => f64::INFINITY,
         _ => refuse!("input 0 {UNSUPPORTED}"),
     };
-    let x = filled(n, x, neutral)?;
+    let buffer = match operator.name {
+        "ReduceSum" | "ReduceMean" if x.capacity(n) > 0 => summed(n, x)?,
+        _ => filled(n, x, neutral)?.buffer,
+    };
     if operator.name != "ReduceMean" {
-        return on_buffer(n, operator, x, None);
+        return on_buffer(n, operator, Ragged { buffer, ..x }, None);
     }
-    let total = n.reduce(Reduction::Sum, x.buffer, &axes, keeps_axes)?;
+    let total = n.reduce(Reduction::Sum, buffer, &axes, keeps_axes)?;
     let count = count(n, x, &axes)?;
     let dtype = n.dtype(total);
     let count = n.convert(count, dtype)?;
