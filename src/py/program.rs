@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_C_CONTIGUOUS};
-use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use numpy::{Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyList, PyTuple};
 use smallvec::SmallVec;
 
-use super::arrays::{coerce, to_tensor};
+use super::arrays::coerce;
 use super::function::PyFunction;
 use crate::jit::{DType, Program, Scalar, Slice, SliceMut, Type, Workspace};
 
@@ -125,7 +125,7 @@ impl PyProgram {
     }
 }
 
-/// The elements as float64, if they are a float32 or strided array, a Python float, or a list or tuple of floats.
+/// The elements as float64, if they are an array of real numbers, a Python float, or a list or tuple of floats.
 fn widened(value: &Bound<'_, PyAny>) -> Option<Floats> {
     let float = |item: &Bound<'_, PyAny>| item.cast::<PyFloat>().ok().map(|float| float.value());
     if let Ok(array) = value.cast_exact::<PyArrayDyn<f32>>()
@@ -136,8 +136,10 @@ fn widened(value: &Bound<'_, PyAny>) -> Option<Floats> {
         list.iter().map(|item| float(&item)).collect()
     } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
         tuple.iter().map(|item| float(&item)).collect()
-    } else if value.cast_exact::<PyArrayDyn<f64>>().is_ok() {
-        to_tensor(value).ok().map(|tensor| tensor.iter().map(Scalar::float).collect())
+    } else if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
+        let copy =
+            b"fiu".contains(&array.dtype().kind()).then(|| coerce(value, &Type::new(DType::F64, &[array.len()])));
+        Some(copy?.ok()?.iter().map(Scalar::float).collect())
     } else {
         float(value).map(|float| [float][..].into())
     }

@@ -41,7 +41,7 @@ def test_arguments_match_by_element_count_and_are_joined():
 def test_later_calls_take_other_kinds_of_argument_alike():
     net = ONNXFunction(model(TWO_BY_TWO))
     pair = np.array([0.5, 2.0])
-    kinds = [pair, pair.astype("f4"), pair.astype(">f4"), pair[::-1].copy()[::-1], [0.5, 2.0], (0.5, 2), [[0.5, 2.0]]]
+    kinds = [pair, pair.astype("f4"), pair.astype(">f2"), pair[::-1].copy()[::-1], [0.5, 2.0], (0.5, 2), [[0.5, 2.0]]]
     for first in kinds:
         for second in [3.0, 3, np.float64(3), np.float32(3), np.array([3], "f4"), [3.0]]:
             assert_array_equal(net(first, second)[0], [1.5, 6])
