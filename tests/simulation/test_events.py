@@ -21,6 +21,7 @@ from fastsim.blocks import (
     Scope,
     Source,
     StepSource,
+    StepSource,
     Switch,
     TriangleWaveSource,
 )
@@ -239,6 +240,15 @@ def test_the_end_of_a_schedule_and_a_list_of_times():
     bounded, listed, empty = Schedule(0.0, 0.3, 0.1), ScheduleList([0.0, 0.25, 0.7, 5.0]), ScheduleList([])
     chain(ramp(), events=[bounded, listed, empty], dt=0.3)[0].run(1)
     assert_allclose([*bounded, *listed, *empty], [0, 0.1, 0.2, 0.3, 0, 0.25, 0.7])
+
+
+def test_long_lists_of_times_are_met_one_by_one():
+    times = np.cumsum(np.random.default_rng(0).uniform(0.001, 0.05, 101)) - 0.2
+    listed, levels = ScheduleList(list(times)), np.sin(np.arange(101))
+    sim, scope = chain(StepSource(levels, times), Integrator(), events=[listed], Solver=RK4, dt=0.1)
+    sim.run(4)
+    assert list(listed) == list(times[times >= 0])
+    assert last(scope) == pytest.approx(levels @ np.diff(np.maximum([*times, 4], 0)), abs=1e-12)
 
 
 def test_missed_ticks_are_not_replayed():

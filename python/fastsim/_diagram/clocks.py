@@ -13,6 +13,8 @@ from .protocol import At, Clock, Value
 # As `SAME_INSTANT` in src/sim/run.
 SAME_INSTANT = 64 * float(np.finfo(float).eps)
 _TINY = 1e-300
+# Up to this many times are quicker to scan than to search.
+_FEW = 16
 
 
 def fields(clock: Clock) -> list[Value]:
@@ -51,15 +53,20 @@ def _next_periodic(after: Value, period: Value, start: Value, end: Value) -> Val
     return np.where(tick <= end + SAME_INSTANT * abs(tick), tick, np.inf)
 
 
+def _next_listed(after: Value, times: Value, ascending: bool) -> Value:
+    if not ascending or times.size <= _FEW:
+        return np.min(np.where(times > after, times, np.inf)) if times.size else np.inf
+    passed = np.searchsorted(times, after, side="right")
+    return np.where(passed < times.size, times[np.minimum(passed, times.size - 1)], np.inf)
+
+
 @cache
-def next_tick(sizes: Sequence[int]) -> Function:
+def next_tick(sizes: Sequence[int], ascending: bool) -> Function:
     """`(t, time of the last tick, *fields, no slots)` to the next tick, and whether the period can be resolved."""
     with Trace() as trace:
         t, last = trace.input(()), trace.input(())
         if len(sizes) == 1:
-            times = trace.input((sizes[0],))
-            later = np.where(times > _after(t, last), times, np.inf)
-            return trace.finish([np.min(later) if sizes[0] else np.inf, True])
+            return trace.finish([_next_listed(_after(t, last), trace.input((sizes[0],)), ascending), True])
         period, start, end = trace.input(()), trace.input(()), trace.input(())
         return trace.finish([_next_periodic(_after(t, last), period, start, end), period > 2 * SAME_INSTANT * abs(t)])
 

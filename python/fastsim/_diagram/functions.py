@@ -100,7 +100,8 @@ class Functions:
             frame.apply(timer.piece)[0] if timer.piece else [b.constant(np.array(x)) for x in timer.constants or ()]
         )
         values = [b.reshape(value, ()) for value in values] if len(values) > 1 else values
-        tick, resolved = b.inline(next_tick(timer.sizes), [frame.time, last, *values, frame.joined([])])
+        args = [frame.time, last, *values, frame.joined([])]
+        tick, resolved = b.inline(next_tick(timer.sizes, timer.ascending), args)
         return b.guard(tick, resolved, f"the period of {part.name} is not positive, or is lost in the time's rounding")
 
     def _clocks(self) -> Function:

@@ -19,7 +19,7 @@ from .expansion import expanded
 from .flatten import Diagram
 from .history import capacity_for, pushing
 from .ports import labelled_width
-from .protocol import Clock, Definition, Direction, Updates
+from .protocol import At, Clock, Definition, Direction, Updates
 from .reader import NeedsPython, Piece, Reader, Retrace, Traced
 from .subsystem import Boundary, Container
 
@@ -33,6 +33,7 @@ class Timer(NamedTuple):
     sizes: tuple[int, ...]
     constants: tuple[tuple[float, ...], ...] | None
     piece: Piece | None
+    ascending: bool = False
 
 
 @dataclass(eq=False)
@@ -205,13 +206,13 @@ class _Tracing:
         for k in range(len(method())):
             with self.reader("clock") as reader:
                 reader.now()
-                values = [reader.vector(value) for value in fields(method()[k])]
+                clock = method()[k]
+                values = [reader.vector(value) for value in fields(clock)]
                 known = [reader.trace.builder.constant_value(value.value) for value in values]
                 constants = tuple(tuple(value.tolist()) for value in known if value is not None)
                 sizes, is_constant = tuple(value.size for value in values), len(constants) == len(values)
-                timers.append(
-                    Timer(sizes, constants, None) if is_constant else Timer(sizes, None, reader.finish(values))
-                )
+                given = (constants, None) if is_constant else (None, reader.finish(values))
+                timers.append(Timer(sizes, *given, isinstance(clock, At) and clock.ascending))
         return timers
 
     def in_python(self, needs: NeedsPython) -> None:

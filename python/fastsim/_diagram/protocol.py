@@ -24,9 +24,10 @@ class Every:
 
 @dataclass(frozen=True, eq=False)
 class At:
-    """The given times, in any order."""
+    """The given times. If they are sure to be `ascending`, the next is found without looking at all."""
 
     times: Value
+    ascending: bool = False
 
 
 Clock: TypeAlias = Every | At

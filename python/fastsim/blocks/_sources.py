@@ -115,13 +115,14 @@ class StepSource(Generator):
         self._require(np.all(np.diff(times) > 0), "the times in tau must increase")
 
     def _edges(self) -> Sequence[Clock]:
-        return [At(vector(self.tau))]
+        return [At(vector(self.tau), ascending=True)]
 
     def _output(self, s: Now) -> Value:
         levels, times = vector(self.amplitude), vector(self.tau)
         if times.size == 1:
             return np.where(s.t_piece >= times, levels, 0.0)
-        return traced(np.concatenate([[0.0], levels]))[np.searchsorted(times, s.t_piece, side="right")]
+        passed = np.searchsorted(times, s.t_piece, side="right")
+        return np.where(passed > 0, traced(levels)[passed - 1], 0.0)
 
 
 def _listed(value: Value) -> Value:

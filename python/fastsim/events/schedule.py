@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._diagram.cell import parameters_in
 from .._diagram.clocks import check_clock
 from .._diagram.protocol import At, Clock, Every, Value
 from ._event import Event, TimeFunction
@@ -55,4 +56,5 @@ class ScheduleList(Event):
             raise ValueError(f"{type(self).__name__}: times_evt must be in ascending order")
 
     def _clocks(self) -> Sequence[Clock]:
-        return [At(self.times_evt)]
+        # A sweep or a fit may put Parameters out of order.
+        return [At(self.times_evt, ascending=not parameters_in(self.times_evt))]
