@@ -134,6 +134,16 @@ def test_noise_and_a_delay():
     assert_consistent(simulate([noise, delay, plant, scope], wires, solvers.RK4), scope, [strength, gain])
 
 
+@SOLVERS
+@pytest.mark.parametrize("start", [0.3137, 0.32001, 0.32999, 0.3341])
+def test_a_jump_that_moves_through_a_delay(solver, start):
+    edge, lag, scope = Parameter(start), Parameter(0.4111), Scope()
+    blocks = [StepSource(2.0, edge), Delay(lag), Integrator(), scope]
+    sim = simulate(blocks, [Connection(*pair) for pair in zip(blocks, blocks[1:], strict=False)], solver)
+    np.testing.assert_allclose(np.ravel(sim.sensitivity(scope, [1.5], [edge, lag])[1]), [-2, -2], rtol=1e-9)
+    np.testing.assert_allclose(sim.gradient(np.sum, scope, [1.5], [edge, lag])[1], [-2, -2], rtol=1e-9)
+
+
 def test_a_pure_python_callback():
     scale = Parameter(0.7)
 

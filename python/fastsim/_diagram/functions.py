@@ -145,11 +145,11 @@ class Functions:
                     Symbol("state", cell, "#piece"), b.inline(inside_piece(), [frame.time, edge, frame.joined([])])[0]
                 )
 
-    def _push_histories(self, frame: Frame) -> dict[Symbol, int]:
+    def _push_histories(self, frame: Frame, *, after_instant: bool) -> dict[Symbol, int]:
         counts = {}
         for cell, part in self.parts.items():
             if part.push:
-                (index, row), writes = frame.apply(part.push, _gates(cell))
+                (index, row), writes = frame.apply(part.push[after_instant], _gates(cell))
                 frame.write_row(Symbol("state", cell, "#history"), index, row)
                 counts.update(writes)
         return counts
@@ -159,7 +159,7 @@ class Functions:
             return None
         frame = self._frame(cause=0)
         # A history keeps the values on both sides of a jump, or it would smear the jump over the last step.
-        counts = self._push_histories(frame)
+        counts = self._push_histories(frame, after_instant=False)
         for symbol, count in counts.items():
             # Before the first sample there is no earlier side.
             old = frame.read(symbol)
@@ -169,7 +169,7 @@ class Functions:
 
     def _stepped(self) -> Function | None:
         frame = self._frame(cause=1)
-        writes = self._push_histories(frame)
+        writes = self._push_histories(frame, after_instant=True)
         frame.compute(loop.guess.cell for loop in self.wiring.loops)
         for cell, part in self.parts.items():
             if part.output and part.output.writes:

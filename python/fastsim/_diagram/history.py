@@ -1,6 +1,7 @@
 """The recent inputs of a block, as a ring of rows `(time, *inputs)` in the discrete state.
 
-The ring has a fixed size, so samples closer together than `span / (capacity / 2 - 2)` replace one another.
+The ring has a fixed size, so samples closer together than about `2 * span / capacity` replace one another. The two
+sides of a jump are two rows at one time, and give way only where jumps too are that close.
 """
 
 from functools import cache
@@ -14,11 +15,13 @@ from .clocks import SAME_INSTANT
 from .protocol import Value
 
 _SMALLEST, _LARGEST = 2**12, 2**24
+# How many rows may be crowded before those of a jump give way.
+_CLUSTER = 8
 
 
 def capacity_for(span: float, dt: float | None) -> int:
     """A power of two that holds every step of length `dt`."""
-    needed = 2 * span / dt + 8 if dt else 0
+    needed = 2 * span / dt + 4 * _CLUSTER if dt else 0
     return max(_SMALLEST, 1 << int(min(needed, _LARGEST - 1)).bit_length())
 
 
@@ -47,13 +50,22 @@ class _Ring:
 
 @cache
 def pushing(shape: tuple[int, ...]) -> Function:
-    """`(ring, samples, t, inputs, span, no slots)` to the place of the new row, that row, and the new `samples`."""
+    """`(ring, samples, t, inputs, span, keeps, no slots)` to the place of the new row, that row, and the new `samples`.
+
+    With `keeps`, a row that is already there for this time stays, and with it the derivative of an event's time.
+    """
     with Trace() as trace:
         ring = _Ring(trace, shape)
-        t, inputs, span = trace.input(()), trace.input((shape[1] - 1,)), trace.input(())
-        crowded = (ring.count >= 2) & (t - ring.row(ring.count - 2)[0] < span / (ring.capacity / 2 - 2))
-        sample = ring.count - crowded
-        return trace.finish([ring.place(sample), np.concatenate([t.reshape(1), inputs]), sample + 1.0])
+        t, inputs, span, keeps = trace.input(()), trace.input((shape[1] - 1,)), trace.input(()), trace.input(())
+        last, before, early = (ring.row(ring.count - back) for back in (1, 2, _CLUSTER))
+        repeats, gap = (ring.count >= 1) & (last[0] == t), span / (ring.capacity / 2 - _CLUSTER)
+        splits_jump = repeats != (last[0] == before[0])
+        is_clustered = (ring.count >= _CLUSTER) & (t - early[0] < _CLUSTER / 2 * gap)
+        is_crowded = (ring.count >= 2) & (t - before[0] < gap) & (~splits_jump | is_clustered)
+        stays = repeats & (keeps != 0)
+        sample = ring.count - (is_crowded | stays)
+        row = np.where(stays, last, np.concatenate([t.reshape(1), inputs]))
+        return trace.finish([ring.place(sample), row, sample + 1.0])
 
 
 @cache

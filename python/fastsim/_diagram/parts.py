@@ -54,7 +54,8 @@ class Part:
     crossings: list[Piece | None] = field(default_factory=list)
     stepped: Piece | None = None
     # Gives the place and the contents of a new row of the history.
-    push: Piece | None = None
+    # Add a row to the history: within an instant, and after it.
+    push: tuple[Piece, Piece] | None = None
     # Gives the initial state, where that depends on a Parameter.
     start: Piece | None = None
 
@@ -211,8 +212,8 @@ class _Tracing:
                 known = [reader.trace.builder.constant_value(value.value) for value in values]
                 constants = tuple(tuple(value.tolist()) for value in known if value is not None)
                 sizes, is_constant = tuple(value.size for value in values), len(constants) == len(values)
-                given = (constants, None) if is_constant else (None, reader.finish(values))
-                timers.append(Timer(sizes, *given, isinstance(clock, At) and clock.ascending))
+                timer = Timer(sizes, constants, None, isinstance(clock, At) and clock.ascending)
+                timers.append(timer if is_constant else timer._replace(constants=None, piece=reader.finish(values)))
         return timers
 
     def in_python(self, needs: NeedsPython) -> None:
@@ -266,17 +267,20 @@ class _BlockTracing(_Tracing):
             stepped = self._response("stepped", built_in(block)._stepped)
             part.stepped = stepped if stepped and stepped.writes else None
         if "#history" in start:
-            with self.reader("history") as reader:
-                s = reader.now()
-                place, row, samples = s.use_history(pushing, s.u, np.max(reader.vector(built_in(block)._history())))
-                reader.update({"#samples": samples})
-                part.push = reader.finish([place, row])
+            part.push = self._pushing(block, keeps=False), self._pushing(block, keeps=True)
         self._trace_output(block, part)
         if point := self.cell.point:
             part.output, part.rate = (piece and expanded(piece, self.cell, point) for piece in (part.output, part.rate))
         if start and holds_parameters(block):
             part.start = self._response("start", lambda s: built_in(block)._start(self.cell.input_count))
         return part
+
+    def _pushing(self, block: Block, *, keeps: bool) -> Piece:
+        with self.reader("history") as reader:
+            s, span = reader.now(), np.max(reader.vector(built_in(block)._history()))
+            place, row, samples = s.use_history(pushing, s.u, span, float(keeps))
+            reader.update({"#samples": samples})
+            return reader.finish([place, row])
 
     def _response(self, purpose: str, method: Callable[[Traced], Updates]) -> Piece | None:
         try:

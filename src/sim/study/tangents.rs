@@ -28,6 +28,7 @@ pub struct Tangents {
     point: Vec<f64>,
     /// The operand of a stage, and then the result of a step.
     next: Vec<f64>,
+    next_discrete: Vec<f64>,
 }
 
 /// The part of `all` that belongs to one of `count` equal parts.
@@ -53,6 +54,7 @@ impl Tangents {
             slopes: rows(stages * sizes[0]),
             point: vec![0.0; sizes[0]],
             next: rows(sizes[0]),
+            next_discrete: Vec::new(),
         }
     }
 
@@ -87,9 +89,11 @@ impl Tangents {
 
     /// Goes through a map that gives both kinds of state.
     pub fn jump(&mut self, maps: &mut Maps, map: Map, at: Point<'_>) -> Result<(), Failure> {
-        let (mut continuous, mut discrete) = (self.continuous.clone(), self.discrete.clone());
+        let [mut continuous, mut discrete] = [&mut self.next, &mut self.next_discrete].map(std::mem::take);
+        discrete.resize(self.discrete.len(), 0.0);
         self.push(maps, map, at, None, [&mut continuous, &mut discrete])?;
-        (self.continuous, self.discrete) = (continuous, discrete);
+        self.next = std::mem::replace(&mut self.continuous, continuous);
+        self.next_discrete = std::mem::replace(&mut self.discrete, discrete);
         Ok(())
     }
 
