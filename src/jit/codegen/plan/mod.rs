@@ -37,6 +37,7 @@ struct Planner {
     stored: FxHashMap<Tensor, Buffer>,
     /// Buffers that the node being planned uses, released when it is done.
     temporaries: Vec<Buffer>,
+    all_weights: usize,
 }
 
 /// An operand of the node being planned.
@@ -59,7 +60,13 @@ pub fn plan(function: &Function, updated: usize) -> Result<Plan> {
         constants: Vec::new(),
         cost: 0,
     };
-    let mut planner = Planner { plan, memory: Memory::new(), stored: FxHashMap::default(), temporaries: Vec::new() };
+    let mut planner = Planner {
+        plan,
+        memory: Memory::new(),
+        stored: FxHashMap::default(),
+        temporaries: Vec::new(),
+        all_weights: products::all_weights(function),
+    };
     let (params, results) = (function.param_types(), function.result_types());
     let given = params.len() - updated;
     let buffers: Vec<_> = (params[updated..].iter().chain(&results).zip(0..))

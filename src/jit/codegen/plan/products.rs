@@ -1,17 +1,34 @@
 //! Plans matrix products, with what `fusion` grouped them with.
 
+use rustc_hash::FxHashSet;
+
 use super::places::{Place, Source};
 use super::{Input, Planner};
 use crate::jit::codegen::memory::Buffer;
 use crate::jit::codegen::steps::Address;
 use crate::jit::kernels::{self, Factor, Product};
-use crate::jit::{Layout, Shape, Type, Unary};
+use crate::jit::{Function, Layout, Op, Shape, Type, Unary};
 
 fn product_shape(inputs: &[Input]) -> Shape {
     let mut shape = inputs[0].ty.shape.clone();
     shape.pop();
     shape.extend(inputs[1].ty.shape.last().copied());
     shape
+}
+
+/// The elements of the constant matrices in a function and its bodies, once for each view of them.
+pub fn all_weights(function: &Function) -> usize {
+    let mut is_constant = vec![false; function.types().len()];
+    let (mut factors, mut nested) = (FxHashSet::default(), 0);
+    for inst in function.insts() {
+        match inst.op {
+            Op::Const(_) => is_constant[inst.results[0].index()] = true,
+            Op::View(_) => is_constant[inst.results[0].index()] = is_constant[inst.args[0].index()],
+            Op::MatMul { .. } => factors.extend(inst.args.iter().filter(|arg| is_constant[arg.index()])),
+            _ => nested += inst.op.bodies().iter().map(all_weights).sum::<usize>(),
+        }
+    }
+    nested + factors.into_iter().map(|&factor| function.ty(factor).size()).sum::<usize>()
 }
 
 impl Planner {
@@ -64,7 +81,8 @@ impl Planner {
         let ((a, left), (b, right)) = (self.factor(&inputs[0]), self.factor(&inputs[1]));
         let (addend, added) = addend.unzip();
         let work = inputs[0].ty.size() * inputs[1].ty.shape.last().unwrap_or(&1);
-        let product = Product { dtype: inputs[0].ty.dtype, a, b, scaled, addend, activation };
+        let product =
+            Product { dtype: inputs[0].ty.dtype, a, b, scaled, addend, activation, all_weights: self.all_weights };
         self.call(kernels::product(product), &[out, left, right, added.unwrap_or(Address::NULL)], work);
     }
 

@@ -13,6 +13,7 @@ pub struct Matrix {
     pub dtype: DType,
     pub shape: [usize; 3],
     pub strides: [isize; 3],
+    pub stays_single: bool,
     source: Source,
 }
 
@@ -47,7 +48,10 @@ impl Strips {
 }
 
 /// Widening on load halves the bytes but doubles the arithmetic, so it pays once weights outgrow the first cache.
-const MOST_WEIGHTS_WIDENED: usize = 4608;
+const CACHED_WEIGHTS: usize = 5120;
+/// It does not pay for a matrix this small, or one whose product is bound by arithmetic.
+const FEW_WEIGHTS: usize = 512;
+const MANY_USES: usize = 16;
 
 impl Matrix {
     pub fn new(dtype: DType, factor: Factor, place: Place) -> Self {
@@ -59,7 +63,7 @@ impl Matrix {
         for (axis, (length, stride)) in (0..3).rev().zip(layout.axes().rev()) {
             (shape[axis], strides[axis]) = (length, if length == 1 { 0 } else { stride });
         }
-        Self { dtype, shape, strides, source }
+        Self { dtype, shape, strides, stays_single: false, source }
     }
 
     pub fn row_major(dtype: DType, shape: [usize; 3], place: Place) -> Self {
@@ -75,10 +79,12 @@ impl Matrix {
         matches!(self.source, Source::Constant { .. })
     }
 
-    /// Whether it is a constant that stays float32 in a float64 product.
-    pub fn stays_single(&self) -> bool {
+    /// Decides whether a float32 constant stays so in a float64 product that uses each element `uses` times.
+    pub fn choose_storage(&mut self, uses: usize, all_weights: usize) {
         let narrow = matches!(&self.source, Source::Constant { tensor, .. } if tensor.storage().dtype() == DType::F32);
-        narrow && self.dtype == DType::F64 && self.distinct_size() > MOST_WEIGHTS_WIDENED
+        let size = self.distinct_size();
+        let crowded = all_weights > CACHED_WEIGHTS && size > FEW_WEIGHTS && uses < MANY_USES;
+        self.stays_single = narrow && self.dtype == DType::F64 && (size > CACHED_WEIGHTS || crowded);
     }
 
     pub fn transposed(&self) -> Self {
@@ -148,7 +154,7 @@ impl Matrix {
         if !self.is_constant() {
             return Strips::plain(self.with_adjacent_columns(steps), V::BYTES as isize);
         }
-        let (dtype, paired) = if self.stays_single() { (DType::F32, V::WIDENS_BY_SHIFTS) } else { (self.dtype, false) };
+        let (dtype, paired) = if self.stays_single { (DType::F32, V::WIDENS_BY_SHIFTS) } else { (self.dtype, false) };
         self.pack(steps, Format { dtype, width: V::LANES, paired })
     }
 

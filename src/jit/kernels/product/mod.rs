@@ -41,6 +41,8 @@ pub struct Product {
     /// The third argument, in the result's shape. If row-major it may be `out` itself.
     pub addend: Option<Factor>,
     pub activation: Option<Unary>,
+    /// The weights of all products in the program, which share the cache.
+    pub all_weights: usize,
 }
 
 impl Factor {
@@ -54,8 +56,10 @@ pub fn product(product: Product) -> Kernel {
     if product.dtype == DType::F32 && [&product.a, &product.b].into_iter().any(subnormal::has_subnormal_weights) {
         return subnormal::in_double_precision(product);
     }
-    let Product { dtype, a, b, scaled, addend, activation } = product;
-    let (a, b) = (Matrix::new(dtype, a, Place::ARGS[0]), Matrix::new(dtype, b, Place::ARGS[1]));
+    let Product { dtype, a, b, scaled, addend, activation, all_weights } = product;
+    let (mut a, mut b) = (Matrix::new(dtype, a, Place::ARGS[0]), Matrix::new(dtype, b, Place::ARGS[1]));
+    a.choose_storage(b.shape[2], all_weights);
+    b.choose_storage(a.shape[1], all_weights);
     let addend = addend.unwrap_or_else(|| {
         let layout =
             Layout { offset: 0, shape: [a.shape[0], a.shape[1], b.shape[2]][..].into(), strides: [0; 3][..].into() };

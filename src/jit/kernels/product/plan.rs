@@ -101,7 +101,7 @@ impl Problem {
             Loop::Tiles => {
                 let vectors = n.div_ceil(V::LANES) as f64;
                 let loads = 0.5 / vectors.min(8.0) + 0.5 / m.min(most_rows::<V>()) as f64;
-                (vectors * (k as f64 * loads.max(0.5) + 4.0), copy_cycles(self.b.copied()), self.a.stays_single())
+                (vectors * (k as f64 * loads.max(0.5) + 4.0), copy_cycles(self.b.copied()), self.a.stays_single)
             }
             Loop::Outer if k > 1 => return f64::INFINITY,
             Loop::Outer => (4.0 + 2.0 * n.div_ceil(V::LANES) as f64, copy_cycles(self.b.copied()), false),
@@ -111,7 +111,7 @@ impl Problem {
                 let copies = copy_cycles(self.a.copied()) + copy_cycles(self.b.transposed().copied());
                 // Strips serve every number of rows, so only narrow constants are packed a second way.
                 let wide = self.b.is_constant() && n >= V::LANES;
-                (n.div_ceil(width) as f64 * block, copies, wide || self.a.stays_single())
+                (n.div_ceil(width) as f64 * block, copies, wide || self.a.stays_single)
             }
         };
         // A large constant that has to be kept as float64 doubles its memory, which is worth only a large gain.

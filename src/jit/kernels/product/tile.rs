@@ -15,13 +15,23 @@ use crate::jit::kernels::simd::{Body, Vector};
 pub const fn most_vectors<V: Vector>(rows: usize) -> usize {
     match rows {
         1 if V::FUSES => 8,
+        // With no register to spare, the compiler keeps one of the sums in memory.
+        _ if 3 * (if rows < most_rows::<V>() { rows } else { most_rows::<V>() } + 1) + 2 > V::REGISTERS => 2,
         _ => 3,
     }
 }
 
 /// A processor without fused multiply-add is too rare to compile large tiles for.
 pub const fn most_rows<V: Vector>() -> usize {
-    if V::FUSES { V::REGISTERS / 4 } else { 2 }
+    match V::REGISTERS {
+        _ if !V::FUSES => 2,
+        32 => 8,
+        _ => 6,
+    }
+}
+
+const fn is_used<V: Vector>(rows: usize, vectors: usize) -> bool {
+    rows <= most_rows::<V>() && vectors <= most_vectors::<V>(rows)
 }
 
 /// `ragged` tiles are one vector wide, and read only `last_lanes` columns of `b`.
@@ -41,11 +51,11 @@ fn of_size<V: Vector, R: Reader>(rows: usize, vectors: usize) -> Entry {
     match vectors {
         1 => of_height::<V, R, 1>(rows),
         2 => of_height::<V, R, 2>(rows),
-        4 if const { most_vectors::<V>(1) >= 4 } => V::entry::<Tile<R, 1, 4>>(),
-        5 if const { most_vectors::<V>(1) >= 5 } => V::entry::<Tile<R, 1, 5>>(),
-        6 if const { most_vectors::<V>(1) >= 6 } => V::entry::<Tile<R, 1, 6>>(),
-        7 if const { most_vectors::<V>(1) >= 7 } => V::entry::<Tile<R, 1, 7>>(),
-        8 if const { most_vectors::<V>(1) >= 8 } => V::entry::<Tile<R, 1, 8>>(),
+        4 if const { is_used::<V>(1, 4) } => V::entry::<Tile<R, 1, 4>>(),
+        5 if const { is_used::<V>(1, 5) } => V::entry::<Tile<R, 1, 5>>(),
+        6 if const { is_used::<V>(1, 6) } => V::entry::<Tile<R, 1, 6>>(),
+        7 if const { is_used::<V>(1, 7) } => V::entry::<Tile<R, 1, 7>>(),
+        8 if const { is_used::<V>(1, 8) } => V::entry::<Tile<R, 1, 8>>(),
         _ => of_height::<V, R, 3>(rows),
     }
 }
@@ -53,12 +63,12 @@ fn of_size<V: Vector, R: Reader>(rows: usize, vectors: usize) -> Entry {
 fn of_height<V: Vector, R: Reader, const VECTORS: usize>(rows: usize) -> Entry {
     match rows {
         1 => V::entry::<Tile<R, 1, VECTORS>>(),
-        3 if const { most_rows::<V>() >= 3 } => V::entry::<Tile<R, 3, VECTORS>>(),
-        4 if const { most_rows::<V>() >= 4 } => V::entry::<Tile<R, 4, VECTORS>>(),
-        5 if const { most_rows::<V>() >= 5 } => V::entry::<Tile<R, 5, VECTORS>>(),
-        6 if const { most_rows::<V>() >= 6 } => V::entry::<Tile<R, 6, VECTORS>>(),
-        7 if const { most_rows::<V>() >= 7 } => V::entry::<Tile<R, 7, VECTORS>>(),
-        8 if const { most_rows::<V>() >= 8 } => V::entry::<Tile<R, 8, VECTORS>>(),
+        3 if const { is_used::<V>(3, VECTORS) } => V::entry::<Tile<R, 3, VECTORS>>(),
+        4 if const { is_used::<V>(4, VECTORS) } => V::entry::<Tile<R, 4, VECTORS>>(),
+        5 if const { is_used::<V>(5, VECTORS) } => V::entry::<Tile<R, 5, VECTORS>>(),
+        6 if const { is_used::<V>(6, VECTORS) } => V::entry::<Tile<R, 6, VECTORS>>(),
+        7 if const { is_used::<V>(7, VECTORS) } => V::entry::<Tile<R, 7, VECTORS>>(),
+        8 if const { is_used::<V>(8, VECTORS) } => V::entry::<Tile<R, 8, VECTORS>>(),
         _ => V::entry::<Tile<R, 2, VECTORS>>(),
     }
 }
