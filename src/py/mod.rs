@@ -5,6 +5,7 @@ mod builder;
 mod callback;
 mod ensemble;
 mod errors;
+mod fast_call;
 mod function;
 mod onnx;
 mod program;
@@ -27,7 +28,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ensemble::PyEnsemble>()?;
     module.add_class::<function::PyFunction>()?;
     module.add_class::<onnx::PyModel>()?;
-    module.add_class::<program::FastCall>()?;
+    module.add_class::<fast_call::FastCall>()?;
     module.add_class::<program::PyProgram>()?;
     module.add_class::<run::PyRun>()?;
     module.add_class::<run::PySystem>()?;

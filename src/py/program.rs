@@ -1,20 +1,19 @@
-//! Calling compiled code from Python, at the least cost per call.
+//! Calling compiled code from Python.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_C_CONTIGUOUS};
-use numpy::{Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyList, PyTuple};
+use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 
 use super::arrays::coerce;
 use super::function::PyFunction;
-use crate::jit::{DType, Program, Scalar, Slice, SliceMut, Type, Workspace};
+use crate::jit::{DType, Program, Slice, SliceMut, Type, Workspace};
 
-type Few<T> = SmallVec<[T; 4]>;
-type Floats = SmallVec<[f64; 16]>;
+pub type Few<T> = SmallVec<[T; 4]>;
 
 #[pyclass(name = "Program", module = "fastsim._native", frozen)]
 pub struct PyProgram {
@@ -31,7 +30,7 @@ pub fn check_count(types: &[Type], given: usize) -> PyResult<()> {
 }
 
 /// The elements of an array of `size` of them, if they lie in a row.
-fn elements<'a, T: Element>(value: &'a Bound<'_, PyAny>, size: usize) -> Option<&'a [T]> {
+pub fn elements<'a, T: Element>(value: &'a Bound<'_, PyAny>, size: usize) -> Option<&'a [T]> {
     let array = value.cast_exact::<PyArrayDyn<T>>().ok()?;
     let plain = NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED;
     // SAFETY: `value` keeps the array alive for `'a`, and its flags promise `size` aligned elements in a row.
@@ -42,7 +41,7 @@ fn elements<'a, T: Element>(value: &'a Bound<'_, PyAny>, size: usize) -> Option<
 }
 
 /// The elements of an array that already has the right type, size and order.
-fn borrow<'a>(value: &'a Bound<'_, PyAny>, ty: &Type) -> Option<Slice<'a>> {
+pub fn borrow<'a>(value: &'a Bound<'_, PyAny>, ty: &Type) -> Option<Slice<'a>> {
     match ty.dtype {
         DType::F64 => elements(value, ty.size()).map(Slice::F64),
         DType::F32 => elements(value, ty.size()).map(Slice::F32),
@@ -78,7 +77,7 @@ impl PyProgram {
         Self { program: Arc::new(program), workspace: Mutex::default() }
     }
 
-    fn run<'py>(&self, py: Python<'py>, args: &[Slice<'_>]) -> PyResult<Few<Bound<'py, PyAny>>> {
+    pub fn run<'py>(&self, py: Python<'py>, args: &[Slice<'_>]) -> PyResult<Few<Bound<'py, PyAny>>> {
         let program = &*self.program;
         let (arrays, mut results): (Few<_>, Few<_>) = program.result_types().iter().map(|ty| allocate(py, ty)).unzip();
         let mut call = || match self.workspace.try_lock() {
@@ -122,112 +121,5 @@ impl PyProgram {
     #[getter]
     fn workspace_bytes(&self) -> usize {
         self.program.workspace_bytes()
-    }
-}
-
-/// The elements as float64, if they are an array of real numbers, a Python float, or a list or tuple of floats.
-fn widened(value: &Bound<'_, PyAny>) -> Option<Floats> {
-    let float = |item: &Bound<'_, PyAny>| item.cast::<PyFloat>().ok().map(|float| float.value());
-    if let Ok(array) = value.cast_exact::<PyArrayDyn<f32>>()
-        && let Some(singles) = elements::<f32>(value, array.len())
-    {
-        Some(singles.iter().map(|&single| f64::from(single)).collect())
-    } else if let Ok(list) = value.cast_exact::<PyList>() {
-        list.iter().map(|item| float(&item)).collect()
-    } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
-        tuple.iter().map(|item| float(&item)).collect()
-    } else if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
-        let copy =
-            b"fiu".contains(&array.dtype().kind()).then(|| coerce(value, &Type::new(DType::F64, &[array.len()])));
-        Some(copy?.ok()?.iter().map(Scalar::float).collect())
-    } else {
-        float(value).map(|float| [float][..].into())
-    }
-}
-
-impl PyProgram {
-    /// `None` unless each argument is the array that the program takes, or plainly becomes it.
-    fn try_call<'py>(&self, args: &Bound<'py, PyTuple>) -> Option<PyResult<Bound<'py, PyAny>>> {
-        let (py, types) = (args.py(), self.program.arg_types());
-        let given: Few<_> = args.iter().collect();
-        if given.len() != types.len() {
-            return None;
-        }
-        let arrays = match given.iter().zip(types).map(|(arg, ty)| borrow(arg, ty)).collect::<Option<Few<_>>>() {
-            Some(slices) => self.run(py, &slices),
-            None => {
-                let copy = |(arg, ty): (_, &Type)| match borrow(arg, ty) {
-                    Some(_) => Some(Floats::new()),
-                    None => widened(arg).filter(|floats| ty.dtype == DType::F64 && floats.len() == ty.size()),
-                };
-                let copies = given.iter().zip(types).map(copy).collect::<Option<Few<_>>>()?;
-                let slices = given.iter().zip(types).zip(&copies);
-                self.run(
-                    py,
-                    &slices.map(|((arg, ty), copy)| borrow(arg, ty).unwrap_or(Slice::F64(copy))).collect::<Few<_>>(),
-                )
-            }
-        };
-        Some(arrays.and_then(|mut arrays| match arrays.len() {
-            1 => Ok(arrays.remove(0)),
-            _ => Ok(PyTuple::new(py, arrays)?.into_any()),
-        }))
-    }
-}
-
-/// A base class whose `__call__` and `jacobian` reach compiled code without running any Python.
-#[pyclass(module = "fastsim._native", subclass, frozen)]
-#[derive(Default)]
-pub struct FastCall {
-    call: OnceLock<Py<PyProgram>>,
-    jacobian: OnceLock<Py<PyProgram>>,
-}
-
-fn dispatch<'py>(
-    owner: &Bound<'py, FastCall>,
-    (shortcut, fallback): (&OnceLock<Py<PyProgram>>, &str),
-    args: &Bound<'py, PyTuple>,
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let quick = shortcut
-        .get()
-        .filter(|_| kwargs.is_none() && !args.is_empty())
-        .and_then(|program| program.get().try_call(args));
-    quick.unwrap_or_else(|| owner.call_method(fallback, args, kwargs))
-}
-
-#[pymethods]
-impl FastCall {
-    #[new]
-    #[pyo3(signature = (*_args, **_kwargs))]
-    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
-        Self::default()
-    }
-
-    #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        dispatch(slf, (&slf.get().call, "_call"), args, kwargs)
-    }
-
-    /// jacobian(*args, wrt=0): all outputs, stacked, by the argument at that position or the input of that name.
-    #[pyo3(signature = (*args, **kwargs))]
-    fn jacobian<'py>(
-        slf: &Bound<'py, Self>,
-        args: &Bound<'py, PyTuple>,
-        kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        dispatch(slf, (&slf.get().jacobian, "_jacobian"), args, kwargs)
-    }
-
-    fn _bind_call(&self, program: Py<PyProgram>) {
-        self.call.get_or_init(|| program);
-    }
-
-    fn _bind_jacobian(&self, program: Py<PyProgram>) {
-        self.jacobian.get_or_init(|| program);
     }
 }

@@ -50,6 +50,14 @@ def test_later_calls_take_other_kinds_of_argument_alike():
             net(wrong, 3.0)
 
 
+def test_every_call_checks_the_range_of_integers():
+    net = ONNXFunction(model("g (int8[1] k) => (float[1] y) { y = Cast <to = 1> (k) }"))
+    for kind in [int, np.int32, lambda k: np.array([k], np.int32), lambda k: np.array([k])]:
+        assert net(kind(-128)) == -128
+        with pytest.raises(ValueError, match="holds int8"):
+            net(kind(128))
+
+
 def test_several_inputs_and_outputs():
     net = ONNXFunction(model(TWO_BY_TWO))
     product, sine = net([1.0, 2.0], 3.0)

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,12 @@ class Input:
     def dtype(self) -> str:
         return held_as(self.elem)
 
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value, if it holds integers."""
+        limits = np.iinfo(self.elem if self.dtype == "int64" else "int64")
+        return limits.min, min(limits.max, 2**63 - 1)
+
     @property
     def declared(self) -> str:
         axes = ["..."] if self.axes is None else ["?" if axis == "" else str(axis) for axis in self.axes]
@@ -61,8 +68,7 @@ class Input:
             array = array.astype(float)
         if self.dtype == "int64" and array.size:
             array = np.rint(array) if array.dtype.kind == "f" else array
-            bounds = np.iinfo(self.elem)
-            if not bounds.min <= array.min().item() <= array.max().item() <= min(bounds.max, 2**63 - 1):
+            if not self.bounds[0] <= array.min().item() <= array.max().item() <= self.bounds[1]:
                 raise ValueError(f"the input {self.name!r} holds {self.elem}, which cannot take {value!r}")
         return np.asarray(array, self.dtype, order="C")
 

@@ -233,7 +233,8 @@ class ONNXFunction(_native.FastCall, Block):
         extras = self._extras(network.lowering.has_key, fresh=wrt is None)
         # The shortcut could not tell that it is inside a trace, where weights must stay Parameters.
         if not extras and wrt in (None, 0):
-            (self._bind_call if wrt is None else self._bind_jacobian)(program)
+            bind = self._bind_call if wrt is None else self._bind_jacobian
+            bind(program, [each.bounds for each in network.receivers(len(args))])
         return program(*arrays, *extras)
 
     # As a block
