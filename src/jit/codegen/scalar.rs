@@ -19,6 +19,12 @@ pub fn machine_type(dtype: DType) -> ir::Type {
 
 pub fn constant(b: Builder, dtype: DType, element: Scalar) -> Value {
     match dtype {
+        // One load, where `f64const` goes through an integer register.
+        DType::F64 if element.float().to_bits() != 0 => {
+            let lanes = b.func.dfg.constants.insert(element.float().to_le_bytes().repeat(2).into());
+            let vector = b.ins().vconst(types::F64X2, lanes);
+            b.ins().extractlane(vector, 0)
+        }
         DType::F64 => b.ins().f64const(element.float()),
         DType::F32 => b.ins().f32const(element.float() as f32),
         _ => b.ins().iconst(machine_type(dtype), element.int()),

@@ -29,30 +29,48 @@ pub fn step(rate: &Function, tableau: &Tableau) -> Result<Function> {
     Builder::function(&types, |b, params| {
         let (t, h, x) = (params[0], params[1], params[2]);
         let mut slopes = if tableau.ends_on_last_stage { vec![params[3]] } else { vec![] };
-        let mut point = x;
+        let (mut point, mut next) = (x, Combination::new(x, h, &tableau.weights));
         for stage in &tableau.stages[slopes.len()..] {
             let ahead = b.binary_with(Binary::Scale, h, stage.node)?;
             let time = b.binary(Binary::Accumulate, t, ahead)?;
-            point = combine(b, x, h, &stage.earlier, &slopes)?;
+            point = Combination::new(x, h, &stage.earlier).advance(b, &slopes)?;
+            // Summing the slopes as they come keeps fewer of them in registers.
+            next.advance(b, &slopes)?;
             slopes.push(b.inline(rate, &[time, point, params[4], params[5]])?[0]);
         }
         let (zero, none) = (b.zeros_like(x)?, b.zeros(&none)?);
-        let error = if tableau.error.is_empty() { none } else { combine(b, zero, h, &tableau.error, &slopes)? };
-        let next = if tableau.ends_on_last_stage { point } else { combine(b, x, h, &tableau.weights, &slopes)? };
+        let error = if tableau.error.is_empty() {
+            none
+        } else {
+            Combination::new(zero, h, &tableau.error).advance(b, &slopes)?
+        };
+        let next = if tableau.ends_on_last_stage { point } else { next.advance(b, &slopes)? };
         Ok(vec![next, error, b.concat(&slopes, 0)?])
     })
 }
 
 /// `base + h Σ weight * slope`. The newest slope comes last, so that only one operation waits for it.
-fn combine(b: &mut Builder, base: Value, h: Value, terms: &Terms, slopes: &[Value]) -> Result<Value> {
-    let mut sum = b.zeros_like(base)?;
-    for (position, &(stage, weight)) in terms.iter().enumerate() {
-        if position + 1 == terms.len() {
-            sum = b.binary(Binary::Accumulate, base, sum)?;
-        }
-        let length = b.binary_with(Binary::Mul, h, weight)?;
-        let part = b.mul(length, slopes[stage])?;
-        sum = if b.is_all(sum, 0.0) { part } else { b.add(sum, part)? };
+struct Combination<'a> {
+    base: Value,
+    h: Value,
+    left: &'a [(usize, f64)],
+    sum: Option<Value>,
+}
+
+impl<'a> Combination<'a> {
+    fn new(base: Value, h: Value, terms: &'a Terms) -> Self {
+        Self { base, h, left: terms, sum: None }
     }
-    Ok(if terms.is_empty() { base } else { sum })
+
+    /// Adds the terms whose slopes are known. Once all are, it gives the result.
+    fn advance(&mut self, b: &mut Builder, slopes: &[Value]) -> Result<Value> {
+        while let Some((&(stage, weight), left)) = self.left.split_first().filter(|(term, _)| term.0 < slopes.len()) {
+            if left.is_empty() {
+                self.sum = Some(self.sum.map_or(Ok(self.base), |sum| b.binary(Binary::Accumulate, self.base, sum))?);
+            }
+            let part = b.binary_with(Binary::Mul, self.h, weight).and_then(|length| b.mul(length, slopes[stage]))?;
+            (self.sum, self.left) = (Some(self.sum.map_or(Ok(part), |sum| b.add(sum, part))?), left);
+        }
+        Ok(self.sum.unwrap_or(self.base))
+    }
 }
