@@ -217,7 +217,8 @@ impl PyRun {
     ) -> PyResult<Self> {
         let system = &system.0;
         let [_, continuous, discrete, parameters] = [0, 1, 2, 3].map(|at| shared[at].bind(py).to_vec());
-        let state = State { time: 0.0, continuous: continuous?, discrete: discrete?, parameters: parameters? };
+        let state =
+            State { time: 0.0, continuous: continuous?, discrete: discrete?, parameters: parameters?[..].into() };
         let stepper = Stepper::new(system.ode.clone(), method.0.clone(), Control::default());
         let channels = |(signals, clock, start): (PyRef<'_, PyFunction>, _, _)| {
             Channels::new(&Routine::reading(signals.0.clone()), clock, start)

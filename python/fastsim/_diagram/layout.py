@@ -12,6 +12,7 @@ from .parts import Compiler
 from .wiring import Wiring
 
 CONTINUOUS, DISCRETE, PARAMETERS = range(3)
+_CACHE_LINE = 8
 
 
 class Place(NamedTuple):
@@ -44,15 +45,14 @@ class Layout:
         for loop in wiring.loops:
             self.places[loop.guess] = self._add(DISCRETE, np.zeros(loop.size))
         self._add_tunables(compiler)
-        self.slots = Slots()
-        self.slots_start = self.sizes[PARAMETERS]
-        self.slot_places: dict[Hashable, int] = {}
-        for piece in compiler.pieces:
-            for slot, _ in piece.slots:
-                if slot.identity not in self.slot_places:
-                    self.slot_places[slot.identity] = self.slots_start + self.slots.size
-                    self.slots.add(slot)
-        self.sizes[PARAMETERS] += self.slots.size
+        self.slots = Slots(_CACHE_LINE)
+        self.slots_start = self.sizes[PARAMETERS] + -self.sizes[PARAMETERS] % _CACHE_LINE
+        self.slot_places: dict[Hashable, int] = {
+            slot.identity: self.slots_start + self.slots.add(slot)
+            for piece in compiler.pieces
+            for slot, _ in piece.slots
+        }
+        self.sizes[PARAMETERS] = self.slots_start + self.slots.size
 
     def _add(self, vector: int, value: Array) -> Place:
         place = Place(vector, self.sizes[vector], value.size, value.shape)

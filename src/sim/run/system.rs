@@ -4,16 +4,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use crate::jit::{self, Function, Program, Workspace};
+use crate::sim::Aligned;
 use crate::sim::solver::{Constants, Failure, Ode};
 
 /// All that a trajectory depends on.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub struct State {
     pub time: f64,
     pub continuous: Vec<f64>,
     /// It starts with the time at which each clock last ticked, which the loop writes and no derivative depends on.
     pub discrete: Vec<f64>,
-    pub parameters: Vec<f64>,
+    pub parameters: Aligned,
 }
 
 impl State {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Study, watch};
 use crate::jit::{Builder, DType, Function, Op, Program, Result, Type, Value, ad};
+use crate::sim::Aligned;
 use crate::sim::run::{Routine, State};
 use crate::sim::solver::{Constants, Failure, Runner};
 
@@ -220,13 +221,13 @@ pub struct Cotangents {
     pub time: f64,
     pub continuous: Vec<f64>,
     pub discrete: Vec<f64>,
-    pub parameters: Vec<f64>,
+    pub parameters: Aligned,
 }
 
 impl Cotangents {
     pub fn zeros([continuous, discrete, parameters]: [usize; 3]) -> Self {
         let [continuous, discrete, parameters] = [continuous, discrete, parameters].map(|size| vec![0.0; size]);
-        Self { time: 0.0, continuous, discrete, parameters }
+        Self { time: 0.0, continuous, discrete, parameters: parameters[..].into() }
     }
 
     /// Whether nothing that changes within a step has any effect.
@@ -284,7 +285,7 @@ impl Maps {
     pub fn pull(&mut self, map: Map, at: Point<'_>, of: [&[f64]; 2], into: &mut Cotangents) -> Result<(), Failure> {
         let args = [&[at.time], at.continuous, at.constants.discrete, at.constants.parameters, at.extra, of[0], of[1]];
         let Cotangents { time, continuous, discrete, parameters } = into;
-        let results = [discrete, parameters, std::slice::from_mut(time), continuous];
+        let results = [&mut discrete[..], parameters, std::slice::from_mut(time), continuous];
         Ok(self.runner(map, 2, Mode::Reverse)?.call(args, results)?)
     }
 

@@ -134,7 +134,7 @@ impl Study {
         let blank = Constants { discrete: &discrete, parameters: &case.parameters };
         let (mut x, mut held) = (continuous.clone(), discrete.clone());
         Caller::new(&self.initial).read(0.0, &continuous, blank, [&mut x, &mut held])?;
-        let state = State { time: 0.0, continuous: x, discrete: held, parameters: case.parameters.clone() };
+        let state = State { time: 0.0, continuous: x, discrete: held, parameters: case.parameters[..].into() };
         let stepper = Stepper::new(self.system.ode.clone(), case.method.clone(), case.control);
         let mut run = Run::new(self.system.clone(), stepper, state);
         run.begin(case.control.dt.or(Control::default().dt).unwrap_or_default());

@@ -7,6 +7,7 @@ use super::maps::Maps;
 use super::tangents::Tangents;
 use super::tape::{Adjoint, Tape};
 use super::{Case, Error, Poll, Study};
+use crate::sim::Aligned;
 use crate::sim::run::Run;
 use crate::sim::solver::{Control, Stages};
 
@@ -61,10 +62,10 @@ impl Recording {
     /// The gradient by the parameters, given that by the values.
     pub fn gradient(self, seeds: &[f64], poll: Poll<'_>) -> Result<Vec<f64>, Error> {
         let Self { study, case, wrt, mut checkpoints, mut tape, .. } = self;
-        let tableau = case.method.differentiated();
+        let (tableau, parameters) = (case.method.differentiated(), Aligned::from(&case.parameters[..]));
         let stages = Stages::new(study.system.ode.clone(), tableau.clone(), Control::default());
         let mut adjoint = Adjoint::new(Maps::new(study.functions()?, 1), stages, tableau.clone(), study.sizes());
-        adjoint.unwind(&tape, &case.parameters, seeds, poll)?;
+        adjoint.unwind(&tape, &parameters, seeds, poll)?;
         let mut end = checkpoints.pop().map_or(0.0, |last| last.run.state.time);
         while let Some(Checkpoint { mut run, tangents, times_done }) = checkpoints.pop() {
             let mut follower = Follower::taping(&study, &case, &wrt, &run, poll)?;
@@ -76,7 +77,7 @@ impl Recording {
             }
             follower.follow(&mut run)?;
             tape = follower.tape.unwrap_or_default();
-            adjoint.unwind(&tape, &case.parameters, seeds, poll)?;
+            adjoint.unwind(&tape, &parameters, seeds, poll)?;
         }
         Ok(wrt.iter().map(|&at| adjoint.pulled.parameters[at]).collect())
     }

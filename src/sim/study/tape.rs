@@ -101,7 +101,7 @@ impl Tape {
     pub fn arrive(&mut self, Shift { normal, speed, .. }: &Shift, rate: &[f64]) {
         let link = Link::Arrive { rate: self.keep(rate) };
         self.links.push(link);
-        let slopes = [&normal.continuous, &normal.discrete, &normal.parameters].into_iter().flatten();
+        let slopes = [&normal.continuous[..], &normal.discrete, &normal.parameters].into_iter().flatten();
         self.numbers.extend(slopes.map(|slope| -slope / speed));
     }
 
@@ -238,7 +238,7 @@ impl Adjoint {
     fn arrive(&mut self, numbers: &[f64]) {
         let (rate, mut gradient) = numbers.split_at(self.continuous.len());
         let time = self.time + dot(&self.continuous, rate);
-        for sum in [&mut self.continuous, &mut self.pulled.discrete, &mut self.pulled.parameters] {
+        for sum in [&mut self.continuous[..], &mut self.pulled.discrete, &mut self.pulled.parameters] {
             add_scaled(sum, time, gradient);
             gradient = &gradient[sum.len()..];
         }
