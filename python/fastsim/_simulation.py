@@ -54,7 +54,7 @@ def _positive(name: str, value: Any, *, zero: bool = False, infinite: bool = Fal
 
 
 def _former_timestep(name: str, **fixed: bool) -> Any:
-    def timestep(self: "Simulation", *args: Any, **kwargs: Any) -> Any:
+    def timestep(self: Any, *args: Any, **kwargs: Any) -> Any:
         warnings.warn(f"Simulation.{name} is deprecated: use timestep", DeprecationWarning, stacklevel=2)
         return self.timestep(*args, **kwargs, **fixed)
 

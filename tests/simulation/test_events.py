@@ -21,7 +21,6 @@ from fastsim.blocks import (
     Scope,
     Source,
     StepSource,
-    StepSource,
     Switch,
     TriangleWaveSource,
 )

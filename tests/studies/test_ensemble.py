@@ -214,7 +214,12 @@ def test_it_works_after_a_fork():
 @pytest.mark.parametrize("endless", ["steps", "loop"])
 def test_ctrl_c_stops_it(endless):
     rate = Parameter(0.0)
-    count = {"steps": lambda: rate, "loop": lambda: while_loop(lambda y: y < rate, lambda y: y + 1, 0.0)}[endless]
+
+    def count():
+        return (
+            rate if endless == "steps" else while_loop(lambda y: y < rate, lambda y: y + 1, 0.0, max_iterations=2**62)
+        )
+
     sim, scope = watched(lambda x, u, t: np.sin(x + count()), [1.0])
     sim.ensemble(scope, [0.1], {rate: np.zeros(64)})
     with interrupted(after=0.2):

@@ -46,7 +46,7 @@ def _least_squares(search: Search, low: Array, high: Array, tolerance: float, mo
     def jacobian(x: Array) -> Array:
         jacobian = (search.at(x) or search.best).jacobian
         assert jacobian is not None
-        return jacobian * (search.scales / unit)
+        return np.asarray(jacobian * (search.scales / unit))
 
     start, limits = search.best.x / search.scales, {"ftol": tolerance, "xtol": tolerance, "max_nfev": most}
     result = least_squares(residuals, start, jacobian, (low, high), gtol=max(tolerance**2, 1e-15), **limits)
