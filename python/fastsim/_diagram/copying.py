@@ -1,6 +1,7 @@
 """Deep copies in which functions refer to the copied blocks. `copy.deepcopy` alone leaves functions as they are."""
 
 import copy
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -79,12 +80,35 @@ def copy_with_functions(simulation: "Simulation", memo: dict[int, Any]) -> "Simu
     duplicate.__setstate__(copy.deepcopy(simulation.__getstate__(), memo))
 
     def counterpart(value: Any) -> Any:
-        is_copied = id(value) in reaching or id(value) in memo
-        return copy.deepcopy(value, memo) if is_copied else value
+        return (
+            copy.deepcopy(value, memo)
+            if id(value) in reaching and id(value) not in memo
+            else memo.get(id(value), value)
+        )
 
     for function in functions:
         _fill(memo[id(function)], function, counterpart)
+    if functions and sys.version_info >= (3, 14):
+        _put_in({id(function): memo[id(function)] for function in functions}, memo)
     return duplicate
+
+
+def _put_in(functions: dict[int, FunctionType], memo: dict[int, Any]) -> None:
+    """Gives the copies their own functions, where `deepcopy` does not look for functions in its memo."""
+
+    def swapped(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(swapped, value))
+        if type(value) is partial:
+            return partial(swapped(value.func), *swapped(value.args), **value.keywords)
+        return functions.get(id(value), value)
+
+    # The entry for the memo itself lists the originals.
+    for held in [value for key, value in memo.items() if key != id(memo)]:
+        if isinstance(held, list):
+            held[:] = map(swapped, held)
+        elif isinstance(named := held if isinstance(held, dict) else getattr(held, "__dict__", None), dict):
+            named.update({key: swapped(value) for key, value in named.items()})
 
 
 def _fill(new: FunctionType, old: FunctionType, counterpart: Any) -> None:

@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn sparse_factors_invert_with_gaps_in_the_diagonal() {
-        let (n, filled) = (40, |i: usize, j: usize| i.abs_diff(j) == 1 || i == j && i % 2 == 0 || j == 7);
+        let (n, filled) = (40, |i: usize, j: usize| i.abs_diff(j) == 1 || i == j && i.is_multiple_of(2) || j == 7);
         let jacobian = random_jacobian(n, filled);
         let columns: Vec<Vec<usize>> = (0..n).map(|j| (0..n).filter(|&i| filled(i, j)).collect()).collect();
         let starts: Vec<usize> = (0..=n).map(|j| columns[..j].iter().map(Vec::len).sum()).collect();
