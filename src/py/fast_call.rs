@@ -73,6 +73,13 @@ impl Shortcut {
     /// `None` unless each argument is the array that the program takes, or plainly becomes it.
     fn call<'py>(&self, args: &Bound<'py, PyTuple>) -> Option<PyResult<Bound<'py, PyAny>>> {
         let (py, types) = (args.py(), self.program.get().program.arg_types());
+        if let ([ty], [Type { dtype: DType::F64, .. }]) = (types, self.program.get().program.result_types())
+            && ty.dtype == DType::F64
+            && args.len() == 1
+            && let Some(arg) = elements(&*args.get_borrowed_item(0).ok()?, ty.size())
+        {
+            return Some(self.program.get().run_plain(py, arg));
+        }
         let given: Few<_> = args.iter().collect();
         if given.len() != types.len() {
             return None;

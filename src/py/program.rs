@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_C_CONTIGUOUS};
-use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use numpy::{Element, PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::arrays::coerce;
 use super::function::PyFunction;
-use crate::jit::{DType, Program, Slice, SliceMut, Type, Workspace};
+use crate::jit::{DType, Fault, Program, Slice, SliceMut, Type, Workspace};
 
 pub type Few<T> = SmallVec<[T; 4]>;
 
@@ -19,7 +19,7 @@ pub type Few<T> = SmallVec<[T; 4]>;
 pub struct PyProgram {
     pub program: Arc<Program>,
     /// Calls from other threads, and from callbacks, find this taken and allocate their own.
-    workspace: Mutex<Option<Workspace>>,
+    workspace: Mutex<Workspace>,
 }
 
 pub fn check_count(types: &[Type], given: usize) -> PyResult<()> {
@@ -51,18 +51,28 @@ pub fn borrow<'a>(value: &'a Bound<'_, PyAny>, ty: &Type) -> Option<Slice<'a>> {
 }
 
 /// A new array and its elements, which the caller must fill before Python sees the array, and then let go of.
+#[inline]
+fn blank<'py, T: Element>(py: Python<'py>, ty: &Type) -> (Bound<'py, PyAny>, &'py mut [T]) {
+    // SAFETY: the array is new, so nothing else refers to its elements, and they are plain numbers.
+    unsafe {
+        let array = match ty.shape[..] {
+            [length] => PyArray1::<T>::new(py, length, false).into_any().cast_into_unchecked(),
+            [rows, columns] => PyArray2::<T>::new(py, [rows, columns], false).into_any().cast_into_unchecked(),
+            _ => PyArrayDyn::<T>::new(py, &ty.shape[..], false),
+        };
+        let elements = std::slice::from_raw_parts_mut(array.data(), ty.size());
+        (array.into_any(), elements)
+    }
+}
+
 fn allocate<'py>(py: Python<'py>, ty: &Type) -> (Bound<'py, PyAny>, SliceMut<'py>) {
     fn of<'py, T: Element>(
         py: Python<'py>,
         ty: &Type,
         wrap: fn(&'py mut [T]) -> SliceMut<'py>,
     ) -> (Bound<'py, PyAny>, SliceMut<'py>) {
-        // SAFETY: the array is new, so nothing else refers to its elements, and they are plain numbers.
-        unsafe {
-            let array = PyArrayDyn::<T>::new(py, &ty.shape[..], false);
-            let elements = std::slice::from_raw_parts_mut(array.data(), ty.size());
-            (array.into_any(), wrap(elements))
-        }
+        let (array, elements) = blank(py, ty);
+        (array, wrap(elements))
     }
     match ty.dtype {
         DType::F64 => of(py, ty, SliceMut::F64),
@@ -80,16 +90,29 @@ impl PyProgram {
     pub fn run<'py>(&self, py: Python<'py>, args: &[Slice<'_>]) -> PyResult<Few<Bound<'py, PyAny>>> {
         let program = &*self.program;
         let (arrays, mut results): (Few<_>, Few<_>) = program.result_types().iter().map(|ty| allocate(py, ty)).unzip();
-        let mut call = || match self.workspace.try_lock() {
-            Ok(mut kept) => program.call(args, &mut results, kept.get_or_insert_with(|| program.workspace())),
-            Err(_) => program.call(args, &mut results, &mut program.workspace()),
-        };
-        if program.is_slow() {
-            py.detach(call)?
-        } else {
-            call()?
-        }
+        self.in_workspace(py, |workspace| program.call(args, &mut results, workspace))?;
         Ok(arrays)
+    }
+
+    /// As `run`, for a program from one float64 array to another.
+    #[inline]
+    pub fn run_plain<'py>(&self, py: Python<'py>, arg: &[f64]) -> PyResult<Bound<'py, PyAny>> {
+        let (array, result) = blank(py, &self.program.result_types()[0]);
+        self.in_workspace(py, |workspace| self.program.call_f64([arg], [result], workspace))?;
+        Ok(array)
+    }
+
+    #[inline]
+    fn in_workspace(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Workspace) -> Result<(), Fault> + Send,
+    ) -> Result<(), Fault> {
+        let call = || match self.workspace.try_lock() {
+            Ok(mut kept) => work(&mut kept),
+            Err(_) => work(&mut self.program.workspace()),
+        };
+        if self.program.is_slow() { py.detach(call) } else { call() }
     }
 }
 
