@@ -25,10 +25,7 @@ pub fn fused(function: &Function) -> Result<Function> {
                 && b.rank(args[0]) == 0
                 && b.dtype(args[0]) == DType::F64
                 && !decisive[inst.results[0].index()]
-                && let Some((at, factors)) = (0..2)
-                    .rev()
-                    .filter(|&at| uses[inst.args[at].index()] == 1)
-                    .find_map(|at| Some((at, factors(b, args[at])?)))
+                && let Some((at, factors)) = only_product(b, args, |at| uses[inst.args[at].index()] == 1)
             {
                 let mut operands = [factors[0], factors[1], args[1 - at]];
                 if sum == Binary::Sub {
@@ -41,6 +38,15 @@ pub fn fused(function: &Function) -> Result<Function> {
             b.emit_many(op, args)
         })
     })
+}
+
+/// Which term of a sum to fuse. Two products are left alone: they then run side by side, and cancel exactly.
+fn only_product(b: &Builder, terms: &[Value], is_expendable: impl Fn(usize) -> bool) -> Option<(usize, [Value; 2])> {
+    match [0, 1].map(|at| factors(b, terms[at]).filter(|_| is_expendable(at))) {
+        [Some(factors), None] => Some((0, factors)),
+        [None, Some(factors)] => Some((1, factors)),
+        _ => None,
+    }
 }
 
 fn factors(b: &Builder, value: Value) -> Option<[Value; 2]> {
