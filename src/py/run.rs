@@ -187,6 +187,19 @@ impl PyRun {
         Ok(())
     }
 
+    /// A scope's rows, or none in the middle of a step.
+    fn table<'py>(
+        &self,
+        py: Python<'py>,
+        scope: usize,
+        values: impl FnOnce(&mut Channels) -> Bound<'py, PyArray1<f64>>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let Ok(mut parts) = self.lock() else { return Ok(PyArray2::zeros(py, [0, 1], false)) };
+        let channels = parts.1.scopes.get_mut(scope).ok_or_else(|| PyValueError::new_err("no such scope"))?;
+        let shape = [channels.rows().len() / channels.width(), channels.width()];
+        values(channels).reshape(shape)
+    }
+
     /// Calls `work` without the GIL, and shares the state that it leaves, after a failure too.
     fn drive<T: Send>(
         &self,
@@ -300,11 +313,17 @@ impl PyRun {
     }
 
     fn take_rows<'py>(&self, py: Python<'py>, scope: usize) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let Ok(mut parts) = self.lock() else { return Ok(PyArray2::zeros(py, [0, 1], false)) };
-        let channels = parts.1.scopes.get_mut(scope).ok_or_else(|| PyValueError::new_err("no such scope"))?;
-        let rows = channels.take_rows();
-        let shape = [rows.len() / channels.width(), channels.width()];
-        PyArray1::from_vec(py, rows).reshape(shape)
+        self.table(py, scope, |channels| PyArray1::from_vec(py, channels.take_rows()))
+    }
+
+    fn copy_rows<'py>(&self, py: Python<'py>, scope: usize) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        self.table(py, scope, |channels| PyArray1::from_slice(py, channels.rows()))
+    }
+
+    fn clear_rows(&self, scope: usize) {
+        if let Ok(mut parts) = self.lock() {
+            parts.1.scopes.get_mut(scope).into_iter().for_each(Channels::clear);
+        }
     }
 
     fn take_times<'py>(&self, py: Python<'py>, trigger: usize) -> PyResult<Bound<'py, PyArray2<f64>>> {

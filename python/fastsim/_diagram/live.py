@@ -15,7 +15,7 @@ from .functions import Functions
 from .history import resized
 from .layout import CONTINUOUS, DISCRETE
 from .parts import Compiler, defines, holds_parameters, overrides, runs_in_python
-from .recording import Recording
+from .recording import Recording, Source
 
 
 def _carry(old: dict[str, Array], name: str, view: Array) -> None:
@@ -126,19 +126,20 @@ class Live:
                 self.assigned.append((symbol, view, view.copy()))
         self.recordings: list[Recording] = []
         for k, block in enumerate(self.recorders):
-            self._feed(block._recording, partial(self.run.take_rows, k))
+            methods = self.run.take_rows, self.run.copy_rows, self.run.clear_rows
+            self._feed(block._recording, *(partial(method, k) for method in methods))
         for action in (action for stage in self.schedule.stages for action in stage if action.kind == "event"):
             self._feed(action.cell.owner._recording, partial(self.run.take_times, action.trigger))
 
-    def _feed(self, recording: Recording, source: Any) -> None:
+    def _feed(self, recording: Recording, *methods: Any) -> None:
         recording.collect()
-        recording.source = source
+        recording.source = Source(self.run, *methods)
         self.recordings.append(recording)
 
     def release(self) -> None:
         """Hands over what the run loop still holds of the records."""
         for recording in self.recordings:
-            if getattr(recording.source, "func", None) in (self.run.take_rows, self.run.take_times):
+            if recording.source and recording.source.run is self.run:
                 recording.collect()
                 recording.source = None
 

@@ -1,7 +1,7 @@
 """The samples of one recorder."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,18 +22,26 @@ def _joined(pieces: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return rows
 
 
+class Source(NamedTuple):
+    """The rows that a run loop still holds. Copying and clearing them leaves it their memory for the next run."""
+
+    run: object
+    take: Callable[[], NDArray[np.float64]]
+    copy: Callable[[], NDArray[np.float64]] | None = None
+    clear: Callable[[], None] | None = None
+
+
 class Recording:
     """Rows of a time and the channels, kept in the pieces in which the run loop hands them over."""
 
     def __init__(self) -> None:
         self._pieces: list[NDArray[np.float64]] = []
         self._count = 0
-        # Takes the rows that the run loop still holds.
-        self.source: Callable[[], NDArray[np.float64]] | None = None
+        self.source: Source | None = None
 
     def collect(self) -> None:
         if self.source is not None:
-            self.extend(self.source())
+            self.extend(self.source.take())
 
     def extend(self, rows: NDArray[np.float64]) -> None:
         """Adds `rows[sample, 1 + channel]`. A row at the time of the last one is dropped."""
@@ -57,18 +65,22 @@ class Recording:
 
     def read(self, start: int = 0) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Copies of `times[sample]` and `data[channel, sample]`, from that sample on."""
+        copy = self.source.copy if self.source and not (start or self._pieces) else None
+        rows = copy() if copy else self._copied(start)
+        return rows[:, 0], rows[:, 1:].T
+
+    def _copied(self, start: int) -> NDArray[np.float64]:
         wanted, left = [], len(self) - start
         for piece in reversed(self._pieces):
             if left <= 0:
                 break
             wanted.append(piece[-left:])
             left -= len(piece)
-        rows = _joined(wanted[::-1])
-        return rows[:, 0], rows[:, 1:].T
+        return _joined(wanted[::-1])
 
     def clear(self) -> None:
         if self.source is not None:
-            self.source()
+            (self.source.clear or self.source.take)()
         self._pieces, self._count = [], 0
 
     def __len__(self) -> int:

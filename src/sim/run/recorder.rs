@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Caller, Routine, State, Stop, rounding};
 
-/// The most values that are given room before they come, since a run may be stopped early.
+/// The most values that are given room before they come, which they may never do.
 const MOST_RESERVED: usize = 1 << 22;
 
 /// The signals that one scope records, and its rows so far: a time and then each channel.
@@ -30,6 +30,16 @@ impl Channels {
     /// The length of a row.
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    pub fn rows(&self) -> &[f64] {
+        &self.rows
+    }
+
+    /// Keeps some memory for the next run, since fresh pages cost more than a small system's steps.
+    pub fn clear(&mut self) {
+        self.rows.clear();
+        self.rows.shrink_to(MOST_RESERVED);
     }
 
     pub fn take_rows(&mut self) -> Vec<f64> {
