@@ -24,8 +24,8 @@ from .harness import Job, Report, best_times, check, duration, once, use_cores
 from .problems import STEP, STEPS, Perceptron
 from .tools import closed_loop
 
-LORENZ_STEPS = 100_000
-LORENZ_STEP = 1e-4
+LORENZ_STEPS = 1_000_000
+LORENZ_STEP = 1e-5
 
 
 def rerun(sim: Any, scope: Any, seconds: float) -> Job:
@@ -132,6 +132,13 @@ def bytes_per_recorded_value() -> float:
     return (psutil.Process().memory_info().rss - before) / (10 * len(scope.read()[0]))
 
 
+def first_answer() -> float:
+    """Seconds from a policy's file to the end of the first closed-loop run."""
+    net = Perceptron.random((8, 64, 64, 4))
+    file = net.model().SerializeToString()
+    return min(once(lambda: closed_loop(ONNXFunction(file), net, net.start)[0].run(STEP * STEPS)) for _ in range(3))
+
+
 def two_threads_over_one() -> float:
     net = Perceptron.random((8, 64, 64, 4))
     start, starts = Parameter(net.start), np.tile(net.starts, (8, 1))
@@ -151,6 +158,7 @@ def run(report: Report) -> None:
     report.at_least("Lorenz with RK4, lead over scalar code in Numba", lorenz_lead(recorded=False), 1)
     report.row("The same, with every step recorded and read", f"{lorenz_lead(recorded=True):.3g}×", "")
     report.at_most("Compile time of the 20 blocks", 1e3 * compile_time(lambda: lags(fastsim, 20)), 50, " ms")
+    report.at_most("From an 8-64-64-4 file to the end of its first loop", 1e3 * first_answer(), 100, " ms")
     growth(report, "blocks", lambda size: lags(fastsim, size))
     growth(report, "banded stiff states", rod)
     report.at_most("Memory per recorded value", bytes_per_recorded_value(), 9, " bytes")

@@ -57,6 +57,11 @@ def checked(name: str, job: str, net: Perceptron, want: Any) -> Job | None:
     return run
 
 
+def contest(job: str, net: Perceptron) -> dict[str, float]:
+    want = truth(job, net)
+    return best_times({name: run for name in TOOLS if (run := checked(name, job, net, want))})
+
+
 def run(report: Report) -> None:
     report.table("Networks", "Job", "Widths", *TOOLS, "Lead")
     leads = {}
@@ -64,8 +69,7 @@ def run(report: Report) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for job, widths in ((job, widths) for job, sizes in JOBS.items() for widths in sizes):
             net, size = Perceptron.random(widths), "-".join(map(str, widths))
-            want = truth(job, net)
-            times = best_times({name: run for name in TOOLS if (run := checked(name, job, net, want))})
+            times = contest(job, net)
             peer = min(times.keys() - {"fastsim"}, key=times.__getitem__)
             leads[f"{job} {size}"] = (lead := times[peer] / times["fastsim"]), peer
             report.row(job, size, *(duration(times[name]) if name in times else "" for name in TOOLS), f"{lead:.1f}×")
