@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+ENVIRONMENT = {**os.environ, "PYO3_PYTHON": str(PYTHON)}
 
 # The Rust tests share the release build of the dependencies, but build this crate quickly and with its checks on.
 CHECKED = [f"--config=profile.release.package.fastsim.{option}" for option in ("opt-level=1", "debug-assertions=true")]
@@ -21,7 +22,7 @@ CHECKED = [f"--config=profile.release.package.fastsim.{option}" for option in ("
 
 def run(*command: str | Path) -> None:
     print("+", *command, flush=True)
-    if status := subprocess.run(command, cwd=ROOT, env={**os.environ, "PYO3_PYTHON": str(PYTHON)}).returncode:
+    if status := subprocess.run(command, cwd=ROOT, env=ENVIRONMENT).returncode:
         sys.exit(status)
 
 
@@ -39,8 +40,11 @@ def example() -> None:
 
 def test() -> None:
     install("test")
-    run("cargo", "test", "--quiet", "--release", "--lib", *CHECKED)
-    run(PYTHON, "-m", "pytest", "--quiet")
+    rust_tests = ["cargo", "test", "--quiet", "--release", "--lib", *CHECKED]
+    # They build while the Python tests run.
+    with subprocess.Popen([*rust_tests, "--no-run"], cwd=ROOT, env=ENVIRONMENT):
+        run(PYTHON, "-m", "pytest", "--quiet")
+    run(*rust_tests)
 
 
 def lint() -> None:

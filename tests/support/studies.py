@@ -58,11 +58,9 @@ def advances_in_groups(sim, scope, sweep):
 def interrupted(after):
     """Presses Ctrl-C after that many seconds, and expects the block to raise."""
     timer = threading.Timer(after, signal.raise_signal, [signal.SIGINT])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
             yield
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
