@@ -6,6 +6,22 @@ from typing import Any, Self, TypeAlias, final
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import disjoint_base
 
+__all__ = [
+    "DEBUG_BUILD",
+    "Builder",
+    "Ensemble",
+    "FastCall",
+    "Function",
+    "Method",
+    "Model",
+    "Program",
+    "Region",
+    "Run",
+    "Study",
+    "StudyRecording",
+    "System",
+]
+
 # An element type ("float64", "float32", "int64" or "bool") and a shape.
 _Type: TypeAlias = tuple[str, tuple[int, ...]]
 
