@@ -9,6 +9,7 @@ from fastsim.blocks import ODE, Function, ONNXFunction, SampleHold, Scope
 from fastsim.events import ZeroCrossing
 from fastsim.solvers import EUF, RK4, SSPRK22
 from support.onnx_text import perceptron
+from support.studies import interrupted
 
 DT = 1e-3
 NET = ONNXFunction(perceptron()[0])
@@ -64,3 +65,12 @@ def test_a_failure_keeps_every_step_before_it(rate):
         outcomes.append((str(failure.value), sim.time, scopes))
     assert outcomes[0][:2] == outcomes[1][:2] and 23.9 < outcomes[0][1] < 24.1
     assert_same_records(outcomes[0][2], outcomes[1][2])
+
+
+def test_ctrl_c_is_never_lost():
+    clock, scope = ODE(lambda x, u, t: 1.0), Scope(sampling_period=10.0)
+    sim = Simulation([clock, scope], [Connection(clock, scope)], dt=DT, Solver=RK4, log=False)
+    for after in np.linspace(0.06, 0.16, 8):
+        with interrupted(after):
+            sim.run(1e12)
+        assert clock.state == pytest.approx(sim.time, rel=1e-6)

@@ -34,7 +34,8 @@ impl Bursts {
             }
             let Some(Some(burst)) = &mut self.compiled else { break };
             let constants = Constants { discrete: &state.discrete, parameters: &state.parameters };
-            let Some((count, [start, end])) = coast.burst(burst, room, &mut state.continuous, constants) else { break };
+            let taken = coast.burst(burst, room, &mut state.continuous, constants).map_err(Failure::Fault)?;
+            let Some((count, [start, end])) = taken else { break };
             (*last_step, state.time) = (end - start, end);
             recorder.extend(burst.rows(count), burst.width(), room.saturating_add(FEWEST))?;
             if !observer.proceed(state) {

@@ -5,7 +5,7 @@ use super::burst::{Burst, MOST_STEPS};
 use super::context::Work;
 use super::control::{Grid, resolution};
 use super::ode::Runner;
-use crate::jit::Program;
+use crate::jit::{Fault, Program};
 
 pub struct Coast<'a> {
     pub(super) runner: &'a mut Runner,
@@ -54,26 +54,27 @@ impl Coast<'_> {
     }
 
     /// Takes as many of `room` steps as one call can. Gives their number, and the times at both ends of the last.
-    /// If one of them fails, nothing changes.
+    /// If one of them fails, nothing changes, and single steps can find it. Only an interrupt is an error.
     pub fn burst(
         &mut self,
         burst: &mut Burst,
         room: usize,
         x: &mut Vec<f64>,
         constants: Constants<'_>,
-    ) -> Option<(usize, [f64; 2])> {
+    ) -> Result<Option<(usize, [f64; 2])>, Fault> {
         let (count, grid) = (room.min(MOST_STEPS), *self.grid);
         let plan = [grid.origin, grid.dt, grid.index(), count as f64, grid.time()];
         let args = [&plan, &x[..], constants.discrete, constants.parameters];
-        burst.runner.call(args, [&mut burst.rows, self.other]).ok()?;
-        // Each step adds to the state, so what has once been infinite or NaN stays so.
-        if !self.other.iter().all(|x| x.is_finite()) {
-            return None;
+        match burst.runner.call(args, [&mut burst.rows, self.other]) {
+            // Each step adds to the state, so what has once been infinite or NaN stays so.
+            Ok(()) if self.other.iter().all(|x| x.is_finite()) => {}
+            Ok(()) | Err(Fault::Check(_)) => return Ok(None),
+            Err(interrupt) => return Err(interrupt),
         }
         std::mem::swap(x, self.other);
         *self.grid = grid.advanced(count);
         self.work.steps += count as u64;
         self.work.evaluations += self.stages * count as u64;
-        Some((count, [grid.advanced(count - 1).time(), self.grid.time()]))
+        Ok(Some((count, [grid.advanced(count - 1).time(), self.grid.time()])))
     }
 }
