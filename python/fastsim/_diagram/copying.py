@@ -80,11 +80,9 @@ def copy_with_functions(simulation: "Simulation", memo: dict[int, Any]) -> "Simu
     duplicate.__setstate__(copy.deepcopy(simulation.__getstate__(), memo))
 
     def counterpart(value: Any) -> Any:
-        return (
-            copy.deepcopy(value, memo)
-            if id(value) in reaching and id(value) not in memo
-            else memo.get(id(value), value)
-        )
+        if id(value) in memo:
+            return memo[id(value)]
+        return copy.deepcopy(value, memo) if id(value) in reaching else value
 
     for function in functions:
         _fill(memo[id(function)], function, counterpart)

@@ -67,7 +67,7 @@ impl Routine {
 /// A routine with a workspace of its own.
 pub struct Caller {
     routine: Arc<Routine>,
-    workspace: Option<Workspace>,
+    workspace: Workspace,
 }
 
 impl Clone for Caller {
@@ -78,7 +78,7 @@ impl Clone for Caller {
 
 impl Caller {
     pub fn new(routine: &Arc<Routine>) -> Self {
-        Self { routine: routine.clone(), workspace: None }
+        Self { routine: routine.clone(), workspace: Workspace::default() }
     }
 
     pub fn routine(&self) -> &Arc<Routine> {
@@ -91,9 +91,7 @@ impl Caller {
         args: [&[f64]; A],
         results: [&mut [f64]; R],
     ) -> Result<(), Failure> {
-        let program = self.routine.program()?;
-        let workspace = self.workspace.get_or_insert_with(|| program.workspace());
-        program.call_f64(args, results, workspace).map_err(Failure::Fault)
+        self.routine.program()?.call_f64(args, results, &mut self.workspace).map_err(Failure::Fault)
     }
 
     /// Calls a [`Routine::reading`].

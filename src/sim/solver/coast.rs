@@ -5,6 +5,7 @@ use super::burst::{Burst, MOST_STEPS};
 use super::context::Work;
 use super::control::{Grid, resolution};
 use super::ode::Runner;
+use super::vector::first_non_finite;
 use crate::jit::{Fault, Program};
 
 pub struct Coast<'a> {
@@ -28,14 +29,20 @@ impl Coast<'_> {
         }
         let args = [&[t], &[end - t], &x[..], &[], constants.discrete, constants.parameters];
         self.runner.call(args, [self.other, &mut [], self.slopes]).ok()?;
-        if !self.other.iter().all(|x| x.is_finite()) {
-            return None;
+        self.accept(x, grid, 1).then_some(end)
+    }
+
+    /// Moves on to the state that `count` steps have computed, unless it is not finite.
+    #[inline(always)]
+    fn accept(&mut self, x: &mut Vec<f64>, grid: Grid, count: usize) -> bool {
+        if first_non_finite(self.other).is_some() {
+            return false;
         }
         std::mem::swap(x, self.other);
         *self.grid = grid;
-        self.work.steps += 1;
-        self.work.evaluations += self.stages;
-        Some(end)
+        self.work.steps += count as u64;
+        self.work.evaluations += self.stages * count as u64;
+        true
     }
 
     pub fn program(&self) -> &Program {
@@ -67,14 +74,11 @@ impl Coast<'_> {
         let args = [&plan, &x[..], constants.discrete, constants.parameters];
         match burst.runner.call(args, [&mut burst.rows, self.other]) {
             // Each step adds to the state, so what has once been infinite or NaN stays so.
-            Ok(()) if self.other.iter().all(|x| x.is_finite()) => {}
-            Ok(()) | Err(Fault::Check(_)) => return Ok(None),
-            Err(interrupt) => return Err(interrupt),
+            Ok(()) if self.accept(x, grid.advanced(count), count) => {
+                Ok(Some((count, [grid.advanced(count - 1).time(), self.grid.time()])))
+            }
+            Ok(()) | Err(Fault::Check(_)) => Ok(None),
+            Err(interrupt) => Err(interrupt),
         }
-        std::mem::swap(x, self.other);
-        *self.grid = grid.advanced(count);
-        self.work.steps += count as u64;
-        self.work.evaluations += self.stages * count as u64;
-        Ok(Some((count, [grid.advanced(count - 1).time(), self.grid.time()])))
     }
 }
